@@ -77,6 +77,9 @@ static int mount_session(struct server *server)
 	ops_add_listings(&ops);
 	ops_add_files(&ops);
 	ops_add_reports(&ops);
+	ops_add_locks(&ops);
+	ops_add_extents(&ops);
+	ops_add_xattrs(&ops);
 	fuse_set_log_func(take_libfuse_message);
 	if (!fuse_opt_add_opt_escaped(&options, source) &&
 	    !fuse_opt_add_arg(&args, "mount.sheen") && !fuse_opt_add_arg(&args, "-o") &&

@@ -17,6 +17,7 @@
 	X(net_send, "Before a message is sent; an error drops the connection.") \
 	X(mds_before_commit, "Before a batch goes to the metadata store.") \
 	X(mds_after_commit, "After a batch is durable, before anyone is told.") \
+	X(mds_drop_recall, "An error makes the MDS take a recall for answered without sending it.") \
 	X(mds_before_job, "Before a cut or destroy is sent to an OST.") \
 	X(oss_before_write, "Before data is written to the disk.") \
 	X(oss_before_flush, "Before data files are flushed.") \

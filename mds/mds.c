@@ -5,6 +5,7 @@
 #include "mds/inode.h"
 #include "mds/jobs.h"
 #include "mds/lease.h"
+#include "mds/locks.h"
 #include "mds/map.h"
 #include "mds/orphan.h"
 #include "mds/service.h"
@@ -85,6 +86,7 @@ MAY_WAIT int mds_open(struct mds *mds, const struct key *key, struct error *erro
 	if (err)
 		return err;
 	mds->epoch = store->epoch;
+	mds->locks = locks_create();
 	journal_init(&mds->journal, store);
 	mds->net = lnet_create(&(struct lnet_config){
 		.settings = mds->settings, .key = *key, .owner = mds, .serve = service_serve });
@@ -132,6 +134,7 @@ MAY_WAIT void mds_close(struct mds *mds)
 		waitq_wait(&mds->task_ended, NEVER);
 
 	jobs_free_all(mds);
+	locks_free_all(mds);
 	lease_free_all(mds);
 	session_free_all(mds);
 	map_free(mds);

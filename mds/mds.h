@@ -40,6 +40,8 @@ struct mds {
 	struct tree leases, holders;
 	uint64_t sequence;
 
+	struct lock_table *locks;
+
 	/* mds/session.c */
 	struct tree sessions;
 	uint32_t session_count, absent_sessions;

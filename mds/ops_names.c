@@ -5,6 +5,7 @@
 #include "mds/orphan.h"
 #include "mds/placement.h"
 #include "mds/service.h"
+#include "proto/attributes.h"
 
 #define READDIR_PAGE 1024
 
@@ -102,17 +103,7 @@ static struct inode *make_inode(struct txn *txn, const Sheen__Create *in, const 
 	const Sheen__Inode *parent = dir->record;
 	Sheen__Inode *child = inode->record;
 
-	child->uid = txn->context->uid;
-	child->gid = parent->mode & S_ISGID ? parent->gid : txn->context->gid;
-	child->project = parent->project;
-	if (S_ISDIR(in->mode))
-		child->mode |= parent->mode & S_ISGID;
-	if (S_ISCHR(in->mode) || S_ISBLK(in->mode))
-		child->rdev = in->rdev;
-	if (S_ISLNK(in->mode)) {
-		child->symlink.data = xmemdup(in->symlink.data, in->symlink.len);
-		child->size = child->symlink.len = in->symlink.len;
-	}
+	attributes_inherit(child, parent, in, txn->context->uid, txn->context->gid);
 	inherit_layout(txn->mds, child, parent, root->record);
 	return inode;
 }

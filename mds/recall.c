@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include "common/counters.h"
+#include "common/fault.h"
 #include "common/log.h"
 #include "mds/inode.h"
 #include "mds/jobs.h"
@@ -37,7 +38,8 @@ static MAY_WAIT int send_recall(void *arg)
 	SCOPED(heap) struct recall *recall = arg;
 	const Sheen__Recall *what = &recall->message;
 	struct lnet_call call = { .opcode = OP_RECALL, .request = &what->base };
-	int err = session_call(recall->mds, recall->session, &call);
+	int err = fault_point(mds_drop_recall) ? 0
+					       : session_call(recall->mds, recall->session, &call);
 	struct holder *holder = lease_find_holder(recall->mds, what->ino, recall->session);
 
 	if (!err)

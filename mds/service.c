@@ -10,6 +10,10 @@ enum trait {
 	ONCE = 1 << 2,
 	/* Keeps its claims until the reply is on its way, so that no recall overtakes the grant. */
 	GRANTS = 1 << 3,
+	/* Served before the client has reclaimed. */
+	RECLAIMS = 1 << 4,
+	/* Answered once the OSTs have made the cuts of the file that it reports. */
+	CUTS = 1 << 5,
 };
 
 static const struct {
@@ -21,7 +25,7 @@ static const struct {
 	[OP_MOUNT] = { mds_mount, IN_RECOVERY },
 	[OP_RENEW] = { mds_renew, IN_SESSION | IN_RECOVERY },
 	[OP_UNMOUNT] = { mds_unmount, IN_SESSION | IN_RECOVERY },
-	[OP_RECLAIM] = { mds_reclaim, IN_SESSION | IN_RECOVERY },
+	[OP_RECLAIM] = { mds_reclaim, IN_SESSION | IN_RECOVERY | RECLAIMS },
 	[OP_RELEASE] = { mds_release, IN_SESSION | IN_RECOVERY },
 	[OP_COMMIT] = { mds_commit, IN_SESSION | IN_RECOVERY | ONCE },
 	[OP_EXTEND] = { mds_extend, IN_SESSION | IN_RECOVERY },
@@ -36,7 +40,13 @@ static const struct {
 	[OP_LINK] = { mds_link, IN_SESSION | ONCE },
 	[OP_RENAME] = { mds_rename, IN_SESSION | ONCE },
 	[OP_SETATTR] = { mds_setattr, IN_SESSION | ONCE },
-	[OP_TRUNCATE] = { mds_truncate, IN_SESSION | ONCE },
+	[OP_TRUNCATE] = { mds_truncate, IN_SESSION | ONCE | CUTS },
+	[OP_PUNCH] = { mds_punch, IN_SESSION | ONCE | CUTS },
+	[OP_SET_XATTR] = { mds_set_xattr, IN_SESSION | ONCE },
+	[OP_LOCK] = { mds_lock, IN_SESSION },
+	[OP_UNLOCK] = { mds_unlock, IN_SESSION | IN_RECOVERY },
+	[OP_LIST_LOCKS] = { mds_list_locks, IN_SESSION },
+	[OP_RECLAIM_LOCKS] = { mds_reclaim_locks, IN_SESSION | IN_RECOVERY | RECLAIMS },
 	[OP_SET_LAYOUT] = { mds_set_layout, IN_SESSION | ONCE },
 };
 
@@ -54,8 +64,7 @@ static MAY_WAIT int admit(struct txn *txn, unsigned traits)
 		}
 		txn->session = session_get(session);
 		session_heard(session, request->conn, traits & GRANTS);
-		if (request->opcode != OP_RECLAIM &&
-		    (session->absent || txn->context->epoch != mds->epoch))
+		if (!(traits & RECLAIMS) && (session->absent || txn->context->epoch != mds->epoch))
 			return -ERESTART;
 	}
 	while (mds->recovering && !(traits & IN_RECOVERY) && !mds->stopping)
@@ -110,8 +119,9 @@ static MAY_WAIT int serve(struct txn *txn, unsigned traits)
 		txn_release(txn);
 
 	journal_wait(&mds->journal, txn->position);
-	if (!err && request->opcode == OP_TRUNCATE)
-		err = lease_await_cuts(mds, ((const Sheen__Truncate *)request->in)->ino);
+	if (!err && (traits & CUTS))
+		err = lease_await_cuts(
+			mds, ((const Sheen__InodeReply *)txn->reply)->inodes[0]->inode->ino);
 	if (!err)
 		lnet_reply(request, txn->reply);
 	return err;

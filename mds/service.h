@@ -12,8 +12,14 @@ service_handler mds_register, mds_status, mds_mount, mds_renew, mds_unmount, mds
 /* mds/ops_names.c */
 service_handler mds_lookup, mds_readdir, mds_create, mds_link, mds_remove, mds_rename;
 /* mds/ops_inodes.c */
-service_handler mds_getattr, mds_setattr, mds_sync, mds_acquire, mds_release, mds_extend,
-	mds_commit, mds_truncate, mds_set_layout, mds_default_layout;
+service_handler mds_getattr, mds_setattr, mds_sync, mds_acquire, mds_release, mds_set_layout,
+	mds_default_layout;
+/* mds/ops_files.c */
+service_handler mds_extend, mds_commit, mds_truncate, mds_punch;
+/* mds/ops_xattrs.c */
+service_handler mds_set_xattr;
+/* mds/ops_locks.c */
+service_handler mds_lock, mds_unlock, mds_list_locks, mds_reclaim_locks;
 
 /* Reports an inode with what its other writers have yet to commit. */
 MAY_WAIT int mds_report_current(struct txn *txn, struct inode *inode);

@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "mds/answers.h"
 #include "mds/lease.h"
+#include "mds/locks.h"
 
 /* A silent client that blocks nobody is given this many timeouts. */
 #define PATIENCE 40
@@ -78,6 +79,7 @@ static void finish(struct mds *mds, struct session *session, bool evicted)
 {
 	session->ended = true;
 	session_reclaimed(mds, session);
+	locks_drop_session(mds, session);
 	lease_drop_session(mds, session, evicted);
 	answers_trim(mds, session, UINT64_MAX);
 	journal_delete(&mds->journal, record_key_1(TAG_CLIENT, session->node.key));

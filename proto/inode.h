@@ -41,6 +41,12 @@ static inline Sheen__Time time_from_nanoseconds(uint64_t since_1970)
 	return time;
 }
 
+/* Takes NULL. */
+static inline bool time_is_valid(const Sheen__Time *time)
+{
+	return !time || time->nanoseconds < 1000000000;
+}
+
 static inline bool time_is_after(const Sheen__Time *a, const Sheen__Time *b)
 {
 	return a->seconds != b->seconds ? a->seconds > b->seconds : a->nanoseconds > b->nanoseconds;

@@ -23,3 +23,5 @@
 
 /* A CounterReport of the mount's daemon. */
 #define MOUNT_XATTR_COUNTERS "system.sheen.counters"
+
+#define MOUNT_XATTR_LOCKS "system.sheen.locks."

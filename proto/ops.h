@@ -3,6 +3,8 @@
 
 #include <stdbool.h>
 
+#include "proto/files.pb-c.h"
+#include "proto/locks.pb-c.h"
 #include "proto/mds.pb-c.h"
 #include "proto/oss.pb-c.h"
 
@@ -38,11 +40,19 @@
 	X(SET_LAYOUT,     35, set_layout,         inode_reply,    false) \
 	X(DEFAULT_LAYOUT, 36, get_default_layout, layout,         false) \
 	X(SYNC,           37, getattr,            inode_reply,    false) \
+	X(SET_XATTR,      38, set_xattr,          inode_reply,    false) \
+	X(PUNCH,          39, punch,              inode_reply,    true) \
+	X(LOCK,           40, lock,               lock_reply,     false) \
+	X(UNLOCK,         41, unlock,             empty,          true) \
+	X(LIST_LOCKS,     42, list_locks,         list_locks_reply, false) \
+	X(RECLAIM_LOCKS,  43, reclaim_locks,      empty,          true) \
 	X(RECALL,         64, recall,             empty,          false) \
 	X(GLIMPSE,        65, glimpse,            glimpse_reply,  true) \
+	X(LOCK_NOTICE,    66, lock_notice,        lock_notice_reply, true) \
 	X(WRITE,          96, write,              write_reply,    false) \
 	X(READ,           97, read,               read_reply,     false) \
 	X(CUT,            98, cut,                empty,          false) \
+	X(SEEK,           100, seek,               seek_reply,     false) \
 	X(STATFS,         99, statfs,             statfs_reply,   true)
 /* clang-format on */
 

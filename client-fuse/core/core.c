@@ -1,5 +1,6 @@
 /* The life of a core and of its lanes. */
 #include "client-fuse/core/lease.h"
+#include "client-fuse/core/locks.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
 #include "common/loop.h"
@@ -11,6 +12,7 @@ struct core *core_create(const struct core_config *config)
 	monitor_init(&core->monitor);
 	core->config = *config;
 	core->settings = config->settings;
+	core->locks = locks_state_create();
 	list_init(&core->lanes);
 	list_init(&core->open_changes);
 	list_init(&core->releases);
@@ -26,6 +28,7 @@ struct core *core_create(const struct core_config *config)
 
 void core_destroy(struct core *core)
 {
+	locks_state_free(core);
 	node_free_all(core);
 	target_free_all(core);
 	list_for_each(lane, &core->lanes, struct lane, in_core)

@@ -76,7 +76,7 @@ struct attribute_changes {
 };
 
 struct new_inode {
-	uint32_t mode;
+	uint32_t mode, umask;
 	uint64_t rdev;
 	const char *symlink;
 	bool exclusive;

@@ -2,6 +2,7 @@
 #include "client-fuse/core/file.h"
 
 #include "client-fuse/core/flush.h"
+#include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
 
 /* Most programs never sync a checkpoint, so closing does after this much was written. */
@@ -18,7 +19,7 @@ MAY_WAIT int core_open(struct core *core, const struct caller *caller, uint64_t 
 	if (!err && !S_ISREG(node->record->mode))
 		err = -EINVAL;
 	/* Only a holder's open keeps the file from being destroyed. */
-	while (!err && !node->held)
+	while (!err && !node_is_held(node))
 		err = node_getattr(node, caller, &attributes);
 	if (err)
 		return err;
@@ -57,6 +58,7 @@ static MAY_WAIT void sync_file(struct core_file *file)
 {
 	uint64_t written = file->written;
 
+	log_flush(file->node->core);
 	flush_node(file->node);
 	file->written -= min_u64(written, file->written);
 }

@@ -1,5 +1,6 @@
 #include "client-fuse/core/flush.h"
 
+#include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
 #include "client-fuse/core/transfer.h"
@@ -61,7 +62,7 @@ void flush_add_chunk(struct chunk *chunk, bool stay_back)
 		flush_seal(node);
 }
 
-static void note_loss(struct node *node, int err, uint64_t offset)
+void flush_note_loss(struct node *node, int err, uint64_t offset)
 {
 	if (list_empty(&node->in_losses)) {
 		list_append(&node->core->losses, &node_ref(node)->in_losses);
@@ -105,7 +106,7 @@ void flush_chunk_ended(struct chunk *chunk, int err)
 		if (!err)
 			note_fresh_object(node, chunk);
 		else if (chunk->charge)
-			note_loss(node, err, chunk->start);
+			flush_note_loss(node, err, chunk->start);
 	}
 	chunk_hide(chunk);
 	chunk->state = err ? CHUNK_FAILED : CHUNK_WRITTEN;
@@ -183,7 +184,7 @@ MAY_WAIT void flush_node(struct node *node)
 		if (err && node->committed_writes < writes) {
 			log_error("cannot commit the size of inode %" PRIu64 ": %s", node->node.key,
 				  strerror(-err));
-			note_loss(node, -EIO, node->record->size);
+			flush_note_loss(node, -EIO, node->record->size);
 		}
 		mark_committed(node, writes);
 	}
@@ -279,7 +280,7 @@ void flush_abandon(struct node *node)
 	log_error("writes to inode %" PRIu64 " are lost, for this client was evicted",
 		  node->node.key);
 	flush_seal(node);
-	note_loss(node, -EIO, node->record->size);
+	flush_note_loss(node, -EIO, node->record->size);
 	node->fresh_count = 0;
 	mark_committed(node, node->writes);
 }
@@ -293,5 +294,5 @@ MAY_WAIT bool core_drain(struct core *core, uint64_t deadline)
 	while ((core->uncommitted_count || core->dirty_bytes) &&
 	       !waitq_wait(&core->cleaned, deadline))
 		continue;
-	return !core->uncommitted_count && !core->dirty_bytes;
+	return log_drain(core, deadline) && !core->uncommitted_count && !core->dirty_bytes;
 }

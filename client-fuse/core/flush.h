@@ -23,6 +23,8 @@ void flush_chunk_ended(struct chunk *chunk, int err);
 
 /* Makes the writes so far durable. A failure is left in the node. */
 MAY_WAIT void flush_node(struct node *node);
+/* Keeps @err for the next fsync or close. Until then the file does not grow past @offset. */
+void flush_note_loss(struct node *node, int err, uint64_t offset);
 /* The error of a lost write that nobody has heard of, or 0. The caller holds a reference. */
 int flush_report_loss(struct node *node);
 /* Both, for every file that nobody has open for writing. */

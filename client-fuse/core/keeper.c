@@ -1,6 +1,7 @@
 /* Joining, staying and leaving: the calls that concern the session itself. */
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/lease.h"
+#include "client-fuse/core/locks.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
 #include "common/log.h"
@@ -94,6 +95,7 @@ static MAY_WAIT void rejoin(struct core *core)
 	core->client = 0;
 	core->sequence_floor = 0;
 	target_forget_grants(core);
+	locks_lose_all(core);
 	lease_lose_all(core);
 	random_bytes(core->instance, sizeof(core->instance));
 
@@ -126,6 +128,8 @@ static MAY_WAIT int reclaim_all(struct core *core)
 	Sheen__Reclaim request = SHEEN__RECLAIM__INIT;
 	int err = send_reclaim(core, &request);
 
+	if (!err)
+		err = locks_reclaim(core, call_mds);
 	for (uint64_t ino = 0; !err && !request.last;) {
 		struct node *node;
 
@@ -250,6 +254,7 @@ MAY_WAIT void core_leave(struct core *core)
 		message_free(call.reply);
 
 	core->stopping = true;
+	locks_stop(core);
 	waitq_wake_all(&core->session_changed);
 	waitq_wake_all(&core->keeper_wanted);
 	waitq_wake_all(&core->cleaned);

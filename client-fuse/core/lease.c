@@ -4,6 +4,7 @@
 
 #include "client-fuse/core/cache.h"
 #include "client-fuse/core/flush.h"
+#include "client-fuse/core/locks.h"
 #include "client-fuse/core/session.h"
 
 static struct range whole_pages(struct range range)
@@ -206,6 +207,8 @@ MAY_WAIT int lease_serve(struct lnet_request *request)
 		lnet_reply(request, &reply.base);
 		return 0;
 	}
+	if (request->opcode == OP_LOCK_NOTICE)
+		return locks_serve(request);
 	if (request->opcode != OP_RECALL)
 		return -EOPNOTSUPP;
 

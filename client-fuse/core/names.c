@@ -113,6 +113,7 @@ MAY_WAIT int core_make(struct core *core, const struct caller *caller, uint64_t 
 	request.parent = parent;
 	request.name = bytes_of(name);
 	request.mode = what->mode;
+	request.umask = what->umask;
 	request.rdev = what->rdev;
 	request.symlink = bytes_of(what->symlink);
 	request.exclusive = what->exclusive;

@@ -113,6 +113,7 @@ static void free_node(struct node *node)
 	lease_drop(node);
 	tree_remove(&node->core->nodes, &node->node);
 	message_free(node->record);
+	usage_free(node);
 	free(node->fresh);
 	free(node);
 }
@@ -225,7 +226,7 @@ static void describe(const struct node *node, const Sheen__InodeState *state,
 		.st_rdev = record->rdev,
 		.st_size = (off_t)size,
 		.st_blksize = CORE_MAX_IO,
-		.st_blocks = S_ISREG(record->mode) ? (blkcnt_t)(round_up(size, 512) / 512) : 0,
+		.st_blocks = (blkcnt_t)(usage_bytes(node, size) / 512),
 		.st_atim = timespec_of(record->atime),
 		.st_mtim = timespec_of(&mtime),
 		.st_ctim = timespec_of(&ctime),

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "client-fuse/core/state.h"
+#include "client-fuse/core/usage.h"
 
 struct chunk;
 
@@ -61,6 +62,8 @@ struct node {
 	/* Until a loss has been reported the node is kept, and the file does not grow past it. */
 	struct list in_losses;
 	uint64_t lost_from;
+
+	struct usage usage;
 };
 
 /* Both take a reference. The first makes the node if need be; the second needs a record. */
@@ -89,6 +92,12 @@ MAY_WAIT int node_call(struct core *core, const struct caller *caller, struct no
 MAY_WAIT int node_getattr(struct node *node, const struct caller *caller, struct attributes *out);
 /* What is known without asking: the record's, or more if this client wrote past it. */
 uint64_t node_size(const struct node *node);
+
+/* Whether the MDS would ask this client before destroying the inode. */
+static inline bool node_is_held(const struct node *node)
+{
+	return node->held;
+}
 
 static inline bool node_is_uncommitted(const struct node *node)
 {

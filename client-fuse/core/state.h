@@ -61,6 +61,8 @@ struct core {
 	struct list releases;
 	bool releasing;
 
+	struct lock_state *locks;
+
 	/* target.c */
 	struct tree targets;
 

@@ -2,6 +2,7 @@
 #include "client-fuse/core/file.h"
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/lease.h"
+#include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
 #include "common/stripe.h"
@@ -19,6 +20,11 @@ static MAY_WAIT int locate(struct writing *writing, struct place *place)
 	struct node *node = writing->file->node;
 	Sheen__Extend request = SHEEN__EXTEND__INIT;
 
+	*place = cache_locate(node, writing->range.start);
+	if (place->target)
+		return 0;
+	/* A file that is still in the log gets its layout when that lands. */
+	log_await_node(node);
 	*place = cache_locate(node, writing->range.start);
 	if (place->target)
 		return 0;

@@ -104,6 +104,7 @@ void channel_init(void *userdata, struct fuse_conn_info *connection)
 			      FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_SPLICE_READ);
 	connection->want |=
 		connection->capable & (FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_CACHE_SYMLINKS);
+	ops_want_acls(connection);
 	connection->max_write = CORE_MAX_IO;
 	connection->max_background = BACKGROUND_REQUESTS;
 	connection->congestion_threshold = BACKGROUND_REQUESTS;

@@ -5,6 +5,7 @@
 #include "client-fuse/ops/channel.h"
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/kernel_cache.h"
+#include "client-fuse/ops/locks.h"
 
 static bool opens_for_writing(const struct fuse_file_info *info)
 {
@@ -38,7 +39,6 @@ static MAY_WAIT int open_handle(struct mount *mount, const struct caller *caller
 	handle->direct = goes_around_pages(mount, file, info->flags);
 	info->direct_io = handle->direct;
 	info->keep_cache = true;
-	info->noflush = !opens_for_writing(info);
 	return 0;
 }
 
@@ -84,6 +84,7 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 	struct mount *mount = mount_of(req);
 	struct caller caller = caller_of(req, true);
 	struct new_inode what = { .mode = S_IFREG | (mode & 07777),
+				  .umask = fuse_req_ctx(req)->umask,
 				  .exclusive = info->flags & O_EXCL,
 				  .write = opens_for_writing(info) };
 	struct attributes file;
@@ -218,7 +219,10 @@ static void op_write(fuse_req_t req, fuse_ino_t ino, const char *data, size_t si
 
 static void op_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	fuse_reply_err(req, -core_flush(handle_of(info)->file));
+	int err = core_flush(handle_of(info)->file);
+
+	locks_flush(req, ino, info);
+	fuse_reply_err(req, -err);
 }
 
 static void op_fsync(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
@@ -228,6 +232,7 @@ static void op_fsync(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_
 
 static void op_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
+	locks_release(req, ino, info);
 	handle_close(handle_of(info));
 	fuse_reply_err(req, 0);
 }

@@ -48,6 +48,7 @@ static void make(fuse_req_t req, fuse_ino_t parent, const char *name, struct new
 	struct attributes made;
 
 	what.exclusive = true;
+	what.umask = fuse_req_ctx(req)->umask;
 	reply_entry(
 		req,
 		core_make(mount->core, &caller, ino_from_kernel(mount, parent), name, &what, &made),

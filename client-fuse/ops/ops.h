@@ -67,6 +67,10 @@ void ops_add_attributes(struct fuse_lowlevel_ops *ops);
 void ops_add_listings(struct fuse_lowlevel_ops *ops);
 void ops_add_files(struct fuse_lowlevel_ops *ops);
 void ops_add_reports(struct fuse_lowlevel_ops *ops);
+void ops_add_locks(struct fuse_lowlevel_ops *ops);
+void ops_add_extents(struct fuse_lowlevel_ops *ops);
+void ops_add_xattrs(struct fuse_lowlevel_ops *ops);
+void ops_want_acls(struct fuse_conn_info *connection);
 
 /* names.c: the entry for an inode that a call found or made. */
 struct fuse_entry_param entry_for(const struct mount *mount, const struct attributes *attributes);

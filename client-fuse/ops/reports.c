@@ -1,5 +1,5 @@
 /* statfs, and the extended attributes through which tools talk to the mount (proto/mount.h). */
-#include "client-fuse/ops/ops.h"
+#include "client-fuse/ops/locks.h"
 #include "common/counters.h"
 #include "common/record.h"
 #include "common/text.h"
@@ -44,6 +44,8 @@ static MAY_WAIT int make_report(fuse_req_t req, fuse_ino_t ino, const char *name
 	if (!strncmp(name, MOUNT_XATTR_STATUS, prefix) &&
 	    !text_parse_number(name + prefix, &first) && first <= UINT32_MAX)
 		return core_status(mount->core, first, (Sheen__StatusReply **)report);
+	if (!strncmp(name, MOUNT_XATTR_LOCKS, strlen(MOUNT_XATTR_LOCKS)))
+		return locks_report(req, ino, name + strlen(MOUNT_XATTR_LOCKS), report);
 	if (strcmp(name, MOUNT_XATTR_COUNTERS) != 0)
 		return -EOPNOTSUPP;
 	*report = report_counters();

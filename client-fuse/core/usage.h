@@ -1,0 +1,15 @@
+/* The space that a file takes on its OSTs. */
+#pragma once
+
+#include "common/base.h"
+
+struct node;
+
+/* A zeroed one is empty. */
+struct usage {
+	bool unused;
+};
+
+/* For st_blocks. @size counts what this and other clients have yet to commit. */
+uint64_t usage_bytes(const struct node *node, uint64_t size);
+void usage_free(struct node *node);
