@@ -28,6 +28,7 @@
 	X(checksum_errors, "Blocks whose checksum did not match.") \
 	X(client_read_calls, "Reads sent to OSTs.") \
 	X(client_write_calls, "Writes sent to OSTs.") \
+	X(client_slowed_writes, "Writes delayed because earlier ones were over a second old.") \
 	X(client_mds_calls, "Calls to the MDS, but for renewals.")
 /* clang-format on */
 

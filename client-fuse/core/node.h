@@ -53,7 +53,7 @@ struct node {
 	struct fresh_object *fresh;
 	size_t fresh_count;
 	struct list in_uncommitted;
-	uint64_t flush_due;
+	uint64_t flush_due, uncommitted_since;
 	bool flushing;
 	bool closing; /* a descriptor was closed and nothing has been written since */
 	struct mutex committing;

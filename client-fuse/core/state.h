@@ -75,6 +75,7 @@ struct core {
 	unsigned truncations;
 	struct waitq truncation_ended;
 	bool flush_timer_runs;
+	uint64_t backlog, backlog_seen_at; /* the age of the oldest uncommitted write */
 	struct waitq cleaned;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base.h"
+#include "proto/mds.pb-c.h"
 
 struct node;
 
@@ -11,5 +12,5 @@ struct usage {
 };
 
 /* For st_blocks. @size counts what this and other clients have yet to commit. */
-uint64_t usage_bytes(const struct node *node, uint64_t size);
+uint64_t usage_bytes(const struct node *node, uint64_t size, const Sheen__InodeState *state);
 void usage_free(struct node *node);

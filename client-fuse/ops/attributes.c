@@ -13,6 +13,8 @@ static void op_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *in
 	kernel_cache_await_fresh(mount, ino);
 	int err = core_getattr(mount->core, &caller, ino_from_kernel(mount, ino), &attributes);
 
+	if (!err && info)
+		kernel_cache_tell_size(info, &attributes);
 	if (err)
 		fuse_reply_err(req, -err);
 	else

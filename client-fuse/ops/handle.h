@@ -8,7 +8,9 @@ struct handle {
 	struct mount *mount;
 	/* Of a file. */
 	struct core_file *file;
-	bool direct; /* its reads and writes go around the kernel's pages */
+	bool direct;		    /* its reads and writes go around the kernel's pages */
+	bool sync;		    /* it was opened with O_SYNC or O_DSYNC */
+	_Atomic uint64_t size_told; /* the kernel has surely heard of this size */
 	/* Of a directory. */
 	struct caller caller;
 	Sheen__ReaddirReply *page;

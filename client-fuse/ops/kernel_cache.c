@@ -92,6 +92,11 @@ MAY_WAIT void kernel_cache_leave_to_kernel(struct page_lock *lock)
 	monitor_leave(&mount->monitor);
 }
 
+MAY_WAIT void kernel_cache_tell_size(const struct fuse_file_info *info,
+				     const struct attributes *attributes)
+{
+}
+
 /* This kind of notification never blocks. */
 void kernel_cache_drop_attributes(void *owner, uint64_t ino)
 {

@@ -40,6 +40,10 @@ MAY_WAIT void page_lock_cleanup(struct page_lock *lock);
 /* Waits until the pages that are stale now have been invalidated. */
 MAY_WAIT void kernel_cache_await_fresh(struct mount *mount, uint64_t ino);
 
+/* Before answering a request for the attributes of an open file, which a read is waiting for. */
+MAY_WAIT void kernel_cache_tell_size(const struct fuse_file_info *info,
+				     const struct attributes *attributes);
+
 /* The core's hooks. */
 void kernel_cache_drop_attributes(void *owner, uint64_t ino);
 MAY_WAIT void kernel_cache_drop_data(void *owner, uint64_t ino, struct range range);
