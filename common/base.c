@@ -71,15 +71,24 @@ void fd_cleanup(const int *fd)
 
 void error_format(struct error *error, const char *format, ...)
 {
-	char line[sizeof(error->text)];
+	const int half = (sizeof(error->text) - sizeof("...")) / 2;
+	char *line;
 	va_list args;
 
 	if (!error)
 		return;
 	va_start(args, format);
-	vsnprintf(line, sizeof(line), format, args);
+	int length = vasprintf(&line, format, args);
 	va_end(args);
-	memcpy(error->text, line, strlen(line) + 1);
+	allocated(length < 0 ? NULL : line);
+
+	/* The cause comes last, so a long path loses its middle. */
+	if ((size_t)length < sizeof(error->text))
+		memcpy(error->text, line, length + 1);
+	else
+		snprintf(error->text, sizeof(error->text), "%.*s...%.*s", half, line, half,
+			 line + length - half);
+	free(line);
 }
 
 static uint64_t clock_read(clockid_t clock)

@@ -128,5 +128,8 @@ def assert_holds(path: Path, expected: bytes) -> None:
 
 def mounts() -> dict[Path, str]:
     """The type of what is mounted on each mount point. Touches none of them."""
-    rows = (line.split() for line in Path("/proc/self/mounts").read_text().splitlines())
-    return {Path(row[1].encode().decode("unicode_escape")): row[2] for row in rows}
+    rows = (line.split(b" ") for line in Path("/proc/self/mounts").read_bytes().split(b"\n")[:-1])
+    return {
+        Path(os.fsdecode(row[1].decode("unicode_escape").encode("latin-1"))): row[2].decode()
+        for row in rows
+    }
