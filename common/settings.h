@@ -53,6 +53,8 @@ typedef char setting_text[512];
 	  "Reads, and writes, that run at once on each OST.") \
 	X(client, connect_timeout, duration, "10s", "100ms", "24h", \
 	  "How long mounting waits for the MDS.") \
+	X(client, max_locks, number, "65536", "16", "262144", \
+	  "File locks that a mount's processes may hold and wait for, together.") \
 	X(client, job_variable, text, "SLURM_JOB_ID", "", "", \
 	  "The environment variable that names a process's job.") \
 	X(debug, faults, text, "", "", "", "Fault points to arm, for tests.")

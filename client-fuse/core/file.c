@@ -79,6 +79,8 @@ MAY_WAIT int core_fsync(struct core_file *file)
 
 	int lost = take_error(file);
 
+	if (!err && file->lost_locks)
+		err = -EIO;
 	return lost ? lost : err;
 }
 

@@ -7,6 +7,7 @@ struct core_file {
 	struct node *node;
 	struct caller caller;
 	bool write;
+	bool lost_locks;  /* to an eviction, so its calls fail from now on */
 	uint64_t written; /* since the last sync */
 	uint64_t errors_seen;
 	uint64_t next_write,

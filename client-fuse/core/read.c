@@ -185,8 +185,8 @@ static MAY_WAIT int read_pinned(struct core_file *file, const struct read_reques
 	uint64_t size = 0;
 	int err = lease_pin(&pin, node, &file->caller, range, false);
 
-	if (err)
-		return err;
+	if (err || file->lost_locks)
+		return err ? err : -EIO;
 	err = size_for_read(file, range.end, &size);
 	range.end = min_u64(range.end, size);
 	if (!err && lease_pin_holds(&pin))

@@ -202,6 +202,10 @@ static MAY_WAIT ssize_t pin_and_write(struct core_file *file, struct write_reque
 
 	if (err)
 		return err;
+	if (file->lost_locks) {
+		pin_cleanup(&writing.pin);
+		return -EIO;
+	}
 	if (request->append)
 		request->offset = node_size(file->node);
 	writing.range.start = request->offset;

@@ -28,8 +28,14 @@ struct mount {
 	struct fuse_session *session;
 	bool maps_direct_files; /* the kernel lets a file that goes around its pages be mapped */
 
+	pthread_rwlock_t reading; /* channel.c: shared while a request is being taken in */
+
 	struct monitor monitor; /* guards the rest */
 	struct list handles;
+	/* channel.c */
+	struct list requests;
+	uint64_t requests_listed;
+	struct waitq request_ended;
 	/* kernel_cache.c */
 	struct list page_locks;
 	uint64_t page_locks_taken;
