@@ -5,6 +5,7 @@
 #include "mds/jobs.h"
 #include "mds/placement.h"
 #include "mds/service.h"
+#include "proto/attributes.h"
 
 /* Pins a file that the client may write: somewhere, or with @whole everywhere. */
 static MAY_WAIT int pin_for_writer(struct txn *txn, uint64_t ino, bool whole, struct inode **inode)
@@ -110,6 +111,7 @@ MAY_WAIT int mds_truncate(struct txn *txn, const void *message)
 	bool shrinks = in->size < record->size;
 
 	record->size = in->size;
+	attributes_drop_capability(record);
 	if (shrinks && record->data_version)
 		jobs_add_cut(txn->mds, record, in->version);
 	if (record->data_version)

@@ -65,8 +65,10 @@ MAY_WAIT int mds_setattr(struct txn *txn, const void *message)
 
 	int err = txn_claim(txn, in->ino, &lease, &inode);
 
-	/* Or a write that came before would set the time after. */
-	if (!err && in->mtime)
+	if (!err && in->as_owner && in->owner != inode->record->uid)
+		err = -EPERM;
+	/* Or a write that came before would set the time after, or a later one keep setuid. */
+	if (!err && (in->mtime || attributes_add_privileges(in)))
 		err = lease_recall_writers(txn->mds, lease, txn->session);
 	if (!err)
 		err = lease_recall_attributes(txn->mds, lease, txn->session);

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "proto/xattrs.h"
+
 static bool component_is_sound(const Sheen__Component *component, uint64_t start)
 {
 	if (component->end <= start)
@@ -29,6 +31,8 @@ bool inode_is_sound(const Sheen__Inode *inode)
 	if (!inode || !inode->ino || !inode->atime || !inode->mtime || !inode->ctime)
 		return false;
 	if (inode->size > INT64_MAX || inode->symlink.len > INODE_MAX_SYMLINK)
+		return false;
+	if (!xattrs_are_sound(inode->xattrs))
 		return false;
 	return inode->layout ? layout_is_sound(inode->layout) : !S_ISREG(inode->mode);
 }

@@ -21,6 +21,7 @@
 
 struct core;
 struct core_file;
+struct writer;
 
 struct caller {
 	uint32_t uid, gid;
@@ -70,6 +71,7 @@ struct attributes {
 
 struct attribute_changes {
 	bool set_mode, set_uid, set_gid, set_size, drop_privileges;
+	bool drop_setgid, as_owner; /* as in Setattr, with the caller for the owner */
 	uint32_t mode, uid, gid;
 	uint64_t size;
 	const struct timespec *atime, *mtime;
@@ -134,7 +136,8 @@ struct write_request {
 	const void *data;
 	size_t size;
 	struct buf *buf; /* if @data lies in this pool buffer, the core may keep it and not copy */
-	bool append, cached, drop_privileges;
+	bool append, cached;
+	const struct writer *writer; /* NULL if the file keeps its privileges */
 	/* Set by the call: a read may have put the older bytes back in the caller's cache. */
 	bool overtaken;
 };

@@ -67,6 +67,9 @@ MAY_WAIT int core_setattr(struct core *core, const struct caller *caller, uint64
 	request.atime = time_of(changes->atime, &atime);
 	request.mtime = time_of(changes->mtime, &mtime);
 	request.drop_privileges = changes->drop_privileges;
+	request.drop_setgid = changes->drop_setgid;
+	request.as_owner = changes->as_owner;
+	request.owner = caller->uid;
 
 	if (changes->set_size) {
 		int err = file_truncate(node, caller, changes->size);

@@ -3,6 +3,7 @@
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
+#include "client-fuse/core/privileges.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
 #include "common/stripe.h"
@@ -175,30 +176,12 @@ static MAY_WAIT ssize_t write_pinned(struct writing *writing)
 	return writing->range.start > start ? (ssize_t)(writing->range.start - start) : done;
 }
 
-static MAY_WAIT int drop_privileges(struct core_file *file)
-{
-	struct node *node = file->node;
-	uint32_t mode = node->record->mode;
-	Sheen__Setattr request = SHEEN__SETATTR__INIT;
-
-	if (!(mode & S_ISUID) && (mode & (S_ISGID | S_IXGRP)) != (S_ISGID | S_IXGRP))
-		return 0;
-	request.ino = node->node.key;
-	request.drop_privileges = true;
-
-	int err = node_call(node->core, &file->caller,
-			    &(struct node_call){ OP_SETATTR, &request, .flags = CALL_ONCE });
-
-	lease_drop_user_cache(node, true, (struct range){ 0 });
-	return err;
-}
-
 static MAY_WAIT ssize_t pin_and_write(struct core_file *file, struct write_request *request)
 {
 	struct writing writing = { .file = file, .request = request, .data = request->data };
 	struct range wanted = { request->offset, request->offset + request->size };
-	int err = lease_pin(&writing.pin, file->node, &file->caller,
-			    request->append ? RANGE_ALL : wanted, true);
+	int err = privileges_pin_for_write(&writing.pin, file, request->writer,
+					   request->append ? RANGE_ALL : wanted);
 
 	if (err)
 		return err;
@@ -241,10 +224,8 @@ MAY_WAIT ssize_t core_write(struct core_file *file, struct write_request *reques
 		return 0;
 
 	CORE_ENTER(node->core);
-	ssize_t done = request->drop_privileges ? drop_privileges(file) : 0;
+	ssize_t done = flush_throttle(node);
 
-	if (!done)
-		done = flush_throttle(node);
 	if (done)
 		return done;
 

@@ -1,8 +1,10 @@
 /* Requests that read and change attributes. */
+#include <linux/capability.h>
 #include <time.h>
 
 #include "client-fuse/ops/channel.h"
 #include "client-fuse/ops/kernel_cache.h"
+#include "proto/attributes.h"
 
 static void op_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
@@ -46,6 +48,47 @@ static struct attribute_changes changes_of(const struct stat *stat, int set,
 	return changes;
 }
 
+static bool changes_nothing(const struct attribute_changes *changes)
+{
+	return !changes->set_mode && !changes->set_uid && !changes->set_gid && !changes->set_size &&
+	       !changes->atime && !changes->mtime;
+}
+
+static bool names_a_time(int set)
+{
+	return (set & (FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_ATIME_NOW)) == FUSE_SET_ATTR_ATIME ||
+	       (set & (FUSE_SET_ATTR_MTIME | FUSE_SET_ATTR_MTIME_NOW)) == FUSE_SET_ATTR_MTIME;
+}
+
+/*
+ * A request with nothing to set is how the kernel asks to drop setuid and setgid: before it changes
+ * the bytes of a file that is open for writing, or for chown(-1, -1), which takes the owner.
+ */
+static MAY_WAIT int apply_rights(fuse_req_t req, uint64_t ino, int set,
+				 struct attribute_changes *changes)
+{
+	bool implied = changes_nothing(changes);
+	bool needs_owner = changes->set_mode || names_a_time(set);
+
+	if (implied || changes->drop_privileges) {
+		struct caller caller = caller_of(req, false);
+		struct privileges known;
+		int err = core_privileges(mount_of(req)->core, &caller, ino, &known);
+
+		if (err)
+			return err;
+		changes->drop_setgid = caller_loses_setgid(req, &known.stat);
+		if (implied &&
+		    attributes_privileged_bits(known.stat.st_mode, changes->drop_setgid)) {
+			changes->drop_privileges = true;
+			needs_owner = !known.open_for_writing;
+		}
+	}
+	if (changes->set_uid || changes->set_gid)
+		return caller_check_owner(req, ino, CAP_CHOWN, &changes->as_owner);
+	return needs_owner ? caller_check_owner(req, ino, CAP_FOWNER, &changes->as_owner) : 0;
+}
+
 static void op_setattr(fuse_req_t req, fuse_ino_t kernel_ino, struct stat *stat, int set,
 		       struct fuse_file_info *info)
 {
@@ -60,13 +103,14 @@ static void op_setattr(fuse_req_t req, fuse_ino_t kernel_ino, struct stat *stat,
 	struct attribute_changes changes = changes_of(stat, set, &now);
 	struct caller caller = caller_of(req, false);
 
-	/* The kernel writes no page back while it truncates, so a dirty one is as good as locked.
-	 */
+	/* The kernel writes no page back while it truncates, so a dirty one counts as locked. */
 	if (changes.set_size)
 		kernel_cache_lock_pages(&lock, mount, ino, RANGE_ALL, RANGE_ALL);
 
-	int err = core_setattr(mount->core, &caller, ino, &changes, &attributes);
+	int err = apply_rights(req, ino, set, &changes);
 
+	if (!err)
+		err = core_setattr(mount->core, &caller, ino, &changes, &attributes);
 	kernel_cache_unlock_pages(&lock, false);
 	/* The kernel applies this answer even after an invalidation, so it gets no time. */
 	if (err)

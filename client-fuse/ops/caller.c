@@ -1,4 +1,4 @@
-/* The process behind a request: its user, its job and its groups. */
+/* The process behind a request: its user and its job. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -8,7 +8,6 @@
 
 /* A process id is reused, and a process may run another program. */
 #define JOB_LIFETIME (5 * SEC)
-#define MAX_GROUPS 65536
 
 struct job_search {
 	const char *variable;
@@ -59,36 +58,4 @@ MAY_WAIT struct caller caller_of(fuse_req_t req, bool find_job)
 		memcpy(caller.job, known->name, sizeof(caller.job));
 	monitor_leave(&mount->monitor);
 	return caller;
-}
-
-struct membership {
-	fuse_req_t req;
-	gid_t group;
-};
-
-static int is_in_group(void *arg)
-{
-	const struct membership *membership = arg;
-	SCOPED(heap) gid_t *groups = xcalloc(MAX_GROUPS, sizeof(*groups));
-	int count = fuse_req_getgroups(membership->req, MAX_GROUPS, groups);
-
-	for (int i = 0; i < count && i < MAX_GROUPS; i++)
-		if (groups[i] == membership->group)
-			return true;
-	return false;
-}
-
-MAY_WAIT bool caller_may(fuse_req_t req, const struct stat *stat, int access)
-{
-	const struct fuse_ctx *context = fuse_req_ctx(req);
-	mode_t bits = stat->st_mode;
-
-	if (!context->uid)
-		return true;
-	if (context->uid == stat->st_uid)
-		bits >>= 6;
-	else if (context->gid == stat->st_gid ||
-		 offload(is_in_group, &(struct membership){ req, stat->st_gid }))
-		bits >>= 3;
-	return (bits & access) == (mode_t)access;
 }

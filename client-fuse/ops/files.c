@@ -72,6 +72,9 @@ static MAY_WAIT int prepare_existing(fuse_req_t req, const struct caller *caller
 
 	struct mount *mount = mount_of(req);
 	uint64_t ino = file->stat.st_ino;
+
+	empty.drop_setgid = caller_loses_setgid(req, &file->stat);
+
 	int err = core_setattr(mount->core, caller, ino, &empty, file);
 
 	kernel_cache_drop_data(mount, ino, RANGE_ALL);
@@ -182,6 +185,7 @@ static void op_write(fuse_req_t req, fuse_ino_t ino, const char *data, size_t si
 	struct request_extras extras = channel_extras();
 	const struct handle *handle = handle_of(info);
 	SCOPED(page_lock) struct page_lock lock = { 0 };
+	struct writer writer = caller_as_writer(req, extras.drop_privileges);
 	struct write_request request = {
 		.offset = offset,
 		.data = extras.payload ? (const char *)extras.payload->data : data,
@@ -189,7 +193,7 @@ static void op_write(fuse_req_t req, fuse_ino_t ino, const char *data, size_t si
 		.buf = extras.payload,
 		.append = !info->writepage && (info->flags & O_APPEND),
 		.cached = !handle->direct || info->writepage,
-		.drop_privileges = extras.drop_privileges,
+		.writer = info->writepage ? NULL : &writer,
 	};
 
 	if (request.cached && size)

@@ -11,6 +11,7 @@
 #include <stdatomic.h>
 
 #include "client-fuse/core/core.h"
+#include "client-fuse/core/privileges.h"
 #include "common/fiber.h"
 
 #define JOB_CACHE_SIZE 256
@@ -64,8 +65,20 @@ static inline fuse_ino_t ino_for_kernel(const struct mount *mount, uint64_t ino)
 
 /* caller.c: who made a request. Only with @find_job does it wait to learn a new process's job. */
 MAY_WAIT struct caller caller_of(fuse_req_t req, bool find_job);
-/* Whether the mode bits give the caller all of @access, which is R_OK and W_OK. */
+
+/* permissions.c: the checks that the kernel leaves to the daemon, or makes on old attributes. */
+
+/* Whether the mode and the ACL give the caller all of @access, which is R_OK and W_OK. */
 MAY_WAIT bool caller_may(fuse_req_t req, const struct stat *stat, int access);
+/* Whether the inode is setgid, and the caller is neither in its group nor allowed to keep that. */
+MAY_WAIT bool caller_loses_setgid(fuse_req_t req, const struct stat *stat);
+MAY_WAIT bool caller_sees_trusted(fuse_req_t req);
+/*
+ * For a change that takes the owner or @capability: -EPERM if the caller has neither. With
+ * @as_owner set, the change must fail should the inode turn out to have another owner by then.
+ */
+MAY_WAIT int caller_check_owner(fuse_req_t req, uint64_t ino, int capability, bool *as_owner);
+struct writer caller_as_writer(fuse_req_t req, bool unprivileged);
 
 /* Each file fills in its operations. */
 void ops_add_names(struct fuse_lowlevel_ops *ops);
@@ -77,6 +90,13 @@ void ops_add_locks(struct fuse_lowlevel_ops *ops);
 void ops_add_extents(struct fuse_lowlevel_ops *ops);
 void ops_add_xattrs(struct fuse_lowlevel_ops *ops);
 void ops_want_acls(struct fuse_conn_info *connection);
+
+/* reports.c: the attributes of proto/mount.h, and -EOPNOTSUPP for other names. */
+MAY_WAIT int reports_get(fuse_req_t req, fuse_ino_t ino, const char *name,
+			 ProtobufCBinaryData *value);
+/* With no @value, removes it. */
+MAY_WAIT int reports_set(fuse_req_t req, fuse_ino_t ino, const char *name,
+			 const ProtobufCBinaryData *value);
 
 /* names.c: the entry for an inode that a call found or made. */
 struct fuse_entry_param entry_for(const struct mount *mount, const struct attributes *attributes);

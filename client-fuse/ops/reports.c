@@ -52,53 +52,32 @@ static MAY_WAIT int make_report(fuse_req_t req, fuse_ino_t ino, const char *name
 	return 0;
 }
 
-static void op_getxattr(fuse_req_t req, fuse_ino_t ino, const char *name, size_t room)
+MAY_WAIT int reports_get(fuse_req_t req, fuse_ino_t ino, const char *name,
+			 ProtobufCBinaryData *value)
 {
 	SCOPED(message) void *report = NULL;
-	size_t size = 0;
 	int err = make_report(req, ino, name, &report);
-	SCOPED(heap) char *value = err ? NULL : message_pack(report, &size);
 
-	if (err || (room && size > room))
-		fuse_reply_err(req, err ? -err : ERANGE);
-	else if (room)
-		fuse_reply_buf(req, value, size);
-	else
-		fuse_reply_xattr(req, size);
+	if (!err)
+		value->data = message_pack(report, &value->len);
+	return err;
 }
 
-static MAY_WAIT int set_layout(fuse_req_t req, fuse_ino_t ino, Sheen__Layout *layout)
+MAY_WAIT int reports_set(fuse_req_t req, fuse_ino_t ino, const char *name,
+			 const ProtobufCBinaryData *value)
 {
 	struct mount *mount = mount_of(req);
 	struct caller caller = caller_of(req, false);
+	SCOPED(message) Sheen__Layout *layout = NULL;
 
+	if (strcmp(name, MOUNT_XATTR_LAYOUT) != 0)
+		return -EOPNOTSUPP;
+	if (value && !(layout = sheen__layout__unpack(NULL, value->len, value->data)))
+		return -EINVAL;
 	return core_set_layout(mount->core, &caller, ino_from_kernel(mount, ino), layout);
-}
-
-static void op_setxattr(fuse_req_t req, fuse_ino_t ino, const char *name, const char *value,
-			size_t size, int flags)
-{
-	if (strcmp(name, MOUNT_XATTR_LAYOUT) != 0) {
-		fuse_reply_err(req, EOPNOTSUPP);
-		return;
-	}
-
-	SCOPED(message)
-	Sheen__Layout *layout = sheen__layout__unpack(NULL, size, (const uint8_t *)value);
-
-	fuse_reply_err(req, layout ? -set_layout(req, ino, layout) : EINVAL);
-}
-
-static void op_removexattr(fuse_req_t req, fuse_ino_t ino, const char *name)
-{
-	fuse_reply_err(req,
-		       strcmp(name, MOUNT_XATTR_LAYOUT) ? EOPNOTSUPP : -set_layout(req, ino, NULL));
 }
 
 void ops_add_reports(struct fuse_lowlevel_ops *ops)
 {
 	ops->statfs = op_statfs;
-	ops->getxattr = op_getxattr;
-	ops->setxattr = op_setxattr;
-	ops->removexattr = op_removexattr;
 }

@@ -1,0 +1,22 @@
+/* What a request does not say about its process, from /proc: its groups and its capabilities. */
+#pragma once
+
+#include "client-fuse/ops/ops.h"
+#include "proto/acl.h"
+
+struct credentials {
+	struct acl_user user;
+	uint64_t capabilities;
+};
+
+/*
+ * Capabilities count only if they reach the inodes of @owner, which from within a user namespace
+ * they may not. A process that /proc does not show has its primary group, and as root everything.
+ */
+MAY_WAIT struct credentials credentials_of(fuse_req_t req, uint32_t owner);
+void credentials_cleanup(struct credentials *credentials);
+
+static inline bool credentials_have(const struct credentials *credentials, int capability)
+{
+	return credentials->capabilities >> capability & 1;
+}
