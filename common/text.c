@@ -84,6 +84,15 @@ struct short_text text_exact_size(uint64_t bytes)
 	return out;
 }
 
+/* Some readers end a line at the separators, and YAML refuses the two that are not characters. */
+static bool is_printable(uint32_t code)
+{
+	bool surrogate = code >= 0xd800 && code <= 0xdfff;
+	bool separator = code == 0x2028 || code == 0x2029;
+
+	return code <= 0x10ffff && !surrogate && !separator && code != 0xfffe && code != 0xffff;
+}
+
 /* The length of the UTF-8 character at @text, or 0 if it is malformed or a control character. */
 static size_t printable_length(const unsigned char *text)
 {
@@ -102,8 +111,7 @@ static size_t printable_length(const unsigned char *text)
 			return 0;
 		code = code << 6 | (text[i] & 0x3f);
 	}
-	bool surrogate = code >= 0xd800 && code <= 0xdfff;
-	return code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
+	return code >= least[length] && is_printable(code) ? length : 0;
 }
 
 char *text_escape(const char *text)

@@ -19,8 +19,8 @@ struct short_text text_size(uint64_t bytes);
 struct short_text text_exact_size(uint64_t bytes);
 
 /*
- * @text made safe for a terminal or a log: control characters and bytes that are not UTF-8 become
- * \n, \t or \xNN, and a backslash is doubled. The caller frees it.
+ * @text made safe for a terminal or a log: control characters, line separators and bytes that are
+ * not UTF-8 become \n, \t or \xNN, and a backslash is doubled. The caller frees it.
  */
 char *text_escape(const char *text);
 

@@ -1,9 +1,11 @@
 """Modes, owners, times and statfs."""
 
 import os
+import socket
 import stat
 import time
 
+import pytest
 from support import AS_NOBODY, MIB, NOBODY, opened, refusal, run, write_synced
 
 LONG_AGO = (1_000_000_000_123_456_789, 1_100_000_000_987_654_321)
@@ -38,6 +40,70 @@ def test_times_before_1970_and_after_2038_are_kept(dirs):
     os.utime(a / "file", ns=times)
     seen = (b / "file").stat()
     assert (seen.st_atime_ns, seen.st_mtime_ns) == times
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("seconds", [-(1 << 40), -1, 0, 1 << 32, 1 << 40])
+def test_every_kind_of_inode_keeps_any_time_to_the_nanosecond(dirs, seconds):
+    a, b = dirs
+    times = (seconds * 10**9 + 1, seconds * 10**9 + 999_999_999)
+    (a / "file").touch()
+    (a / "dir").mkdir()
+    (a / "link").symlink_to("file")
+    os.mkfifo(a / "fifo")
+    for name in "file", "dir", "link", "fifo":
+        os.utime(a / name, ns=times, follow_symlinks=False)
+        for view in dirs:
+            seen = (view / name).lstat()
+            assert (seen.st_atime_ns, seen.st_mtime_ns) == times
+
+
+@pytest.mark.tcp_only
+def test_a_write_replaces_a_time_in_the_future(dirs):
+    a, b = dirs
+    with opened(a / "file", os.O_CREAT | os.O_WRONLY) as fd:
+        os.utime(b / "file", (1 << 40, 1 << 40))
+        os.write(fd, b"x")
+        for view in dirs:
+            assert (view / "file").stat().st_mtime <= time.time()
+
+
+@pytest.mark.tcp_only
+def test_a_change_to_the_inode_moves_the_change_time_alone(dirs):
+    a, b = dirs
+    (a / "file").touch()
+    changes = [
+        lambda: (a / "file").chmod(0o644),
+        lambda: os.chown(a / "file", -1, -1),
+        lambda: os.link(a / "file", a / "link"),
+        lambda: (a / "link").rename(a / "moved"),
+        lambda: (a / "moved").unlink(),
+    ]
+    for change in changes:
+        before = (b / "file").stat()
+        change()
+        after = (b / "file").stat()
+        assert after.st_ctime_ns > before.st_ctime_ns
+        assert after.st_mtime_ns == before.st_mtime_ns
+
+
+@pytest.mark.tcp_only
+def test_special_files_work(dirs):
+    a, b = dirs
+    os.mkfifo(a / "fifo")
+    with opened(b / "fifo", os.O_RDWR) as fd:
+        os.write(fd, b"piped")
+        assert os.read(fd, 10) == b"piped"
+    with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
+        with opened(a, os.O_RDONLY) as directory:
+            # A socket's path is short.
+            server.bind(f"/proc/self/fd/{directory}/socket")
+            server.listen()
+            client.connect(f"/proc/self/fd/{directory}/socket")
+    assert (b / "socket").stat().st_mode == stat.S_IFSOCK | 0o755
+    largest = os.makedev(4095, (1 << 20) - 1)
+    os.mknod(a / "device", stat.S_IFBLK | 0o600, largest)
+    assert (b / "device").stat().st_rdev == largest
 
 
 def test_a_time_set_after_buffered_writes_stays(dirs):
