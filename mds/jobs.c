@@ -3,8 +3,10 @@
 #include "common/fault.h"
 #include "common/log.h"
 #include "common/stripe.h"
+#include "mds/inode.h"
 #include "mds/lease.h"
 #include "mds/map.h"
+#include "mds/usage.h"
 
 /* Past this many jobs in memory, destroys wait in the store alone. */
 #define MAX_JOBS 65536
@@ -15,6 +17,8 @@ struct job {
 	size_t parts;
 	struct lease *lease; /* of a cut */
 	Sheen__Version version;
+	bool settles;
+	struct list made; /* the parts of a cut that OSTs have answered */
 };
 
 struct part {
@@ -22,6 +26,7 @@ struct part {
 	struct job *job;
 	Sheen__ObjectId object;
 	Sheen__CutPiece piece;
+	Sheen__ObjectUsage usage; /* from the answer */
 };
 
 static void load_spilled(struct mds *mds, uint64_t unused);
@@ -33,6 +38,8 @@ static void free_job(struct mds *mds, struct job *job)
 		waitq_wake_all(&job->lease->cut_made);
 		lease_put(mds, job->lease);
 	}
+	list_for_each(part, &job->made, struct part, in_queue)
+		free(part);
 	tree_remove(&mds->jobs, &job->node);
 	mds->job_count--;
 	free(job);
@@ -45,6 +52,61 @@ static void finish_job(struct mds *mds, struct job *job)
 	if (mds->jobs_spilled && !mds->jobs_loading && mds->job_count < MAX_JOBS / 2) {
 		mds->jobs_loading = true;
 		mds_spawn(mds, load_spilled, 0);
+	}
+}
+
+/* After any other cut only its author can have cached the attributes, and it asks again. */
+static MAY_WAIT void recall_settled(struct mds *mds, uint64_t ino)
+{
+	struct lease *lease = lease_claim(mds, ino);
+
+	lease_recall_attributes(mds, lease, NULL);
+	lease_unclaim(mds, lease);
+}
+
+static MAY_WAIT void finish_cut(struct mds *mds, uint64_t id)
+{
+	struct job *job = tree_item(tree_find(&mds->jobs, id, 0), struct job, node);
+	struct inode *inode;
+
+	if (!inode_get(mds, job->lease->node.key, &inode)) {
+		bool changed = false;
+
+		list_for_each(part, &job->made, struct part, in_queue)
+			changed |=
+				inode->record->layout && usage_apply(inode->record, &part->usage);
+		if (changed)
+			inode_save(mds, inode);
+		if (changed && job->settles)
+			mds_spawn(mds, recall_settled, inode->node.key);
+		inode_put(mds, inode);
+	}
+	finish_job(mds, job);
+}
+
+static void finish_part(struct mds *mds, struct part *part)
+{
+	struct job *job = part->job;
+
+	list_remove(&part->in_queue);
+	list_append(&job->made, &part->in_queue);
+	if (--job->parts)
+		return;
+	if (job->lease)
+		mds_spawn(mds, finish_cut, job->node.key);
+	else
+		finish_job(mds, job);
+}
+
+static void note_usages(struct ost *ost, const Sheen__CutReply *reply, size_t sent)
+{
+	size_t i = 0;
+
+	list_for_each(part, &ost->cuts, struct part, in_queue) {
+		if (i == min_u64(sent, reply->n_usages))
+			break;
+		part->usage.blocks = reply->usages[i]->blocks;
+		part->usage.stamp = reply->usages[i++]->stamp;
 	}
 }
 
@@ -80,11 +142,13 @@ static MAY_WAIT int send_parts(struct mds *mds, struct ost *ost, size_t *count)
 
 	if (!err)
 		err = lnet_peer_call(ost->peer, &call);
-	if (!err)
-		message_free(call.reply);
-	else
+	if (err) {
 		log_debug("cutting on target %" PRIu32 ": %s", address.target, call.error.text);
-	return err;
+		return err;
+	}
+	note_usages(ost, call.reply, *count);
+	message_free(call.reply);
+	return 0;
 }
 
 static MAY_WAIT void work_queue(struct mds *mds, uint64_t target)
@@ -100,10 +164,7 @@ static MAY_WAIT void work_queue(struct mds *mds, uint64_t target)
 		list_for_each(part, &ost->cuts, struct part, in_queue) {
 			if (!count--)
 				break;
-			list_remove(&part->in_queue);
-			if (!--part->job->parts)
-				finish_job(mds, part->job);
-			free(part);
+			finish_part(mds, part);
 		}
 	}
 	ost->cutting = false;
@@ -117,19 +178,23 @@ static void queue_component(struct mds *mds, struct job *job, const Sheen__JobRe
 
 	for (uint32_t shard = 0; shard < striping.count; shard++) {
 		struct ost *ost = map_find(mds, component->targets[shard]);
+		struct range bytes = { stripe_object_size(&striping, shard, record->start),
+				       stripe_object_size(&striping, shard, record->end) };
 
-		if (!ost)
+		if (!ost || (bytes.start == bytes.end && !record->settles && !record->destroy))
 			continue;
 
 		struct part *part = xmalloc(sizeof(*part));
 
 		*part = (struct part){ .job = job,
 				       .object = SHEEN__OBJECT_ID__INIT,
-				       .piece = SHEEN__CUT_PIECE__INIT };
+				       .piece = SHEEN__CUT_PIECE__INIT,
+				       .usage = SHEEN__OBJECT_USAGE__INIT };
 		part->object.id = component->object;
 		part->object.shard = shard;
-		part->piece.object = &part->object;
-		part->piece.offset = stripe_object_size(&striping, shard, record->size);
+		part->piece.object = part->usage.object = &part->object;
+		part->piece.offset = bytes.start;
+		part->piece.end = record->end == RANGE_END ? 0 : bytes.end;
 		part->piece.version = &job->version;
 		part->piece.destroy = record->destroy;
 		part->piece.snapshot = record->snapshot;
@@ -152,6 +217,8 @@ static void queue_job(struct mds *mds, uint64_t id, const Sheen__JobRecord *reco
 	uint64_t start = 0;
 
 	job->node.key = id;
+	job->settles = record->settles;
+	list_init(&job->made);
 	sheen__version__init(&job->version);
 	job->version.epoch = record->version->epoch;
 	job->version.grant = record->version->grant;
@@ -165,42 +232,53 @@ static void queue_job(struct mds *mds, uint64_t id, const Sheen__JobRecord *reco
 	for (size_t i = 0; i < record->layout->n_components; i++) {
 		const Sheen__Component *component = record->layout->components[i];
 
-		if (component->end > record->size)
-			queue_component(mds, job, record, component, start);
+		queue_component(mds, job, record, component, start);
 		start = component->end;
 	}
 	if (!job->parts)
 		finish_job(mds, job);
 }
 
-static void add_job(struct mds *mds, const Sheen__Inode *inode, Sheen__Version *version,
-		    bool destroy)
+static void add_job(struct mds *mds, const Sheen__Inode *inode, Sheen__JobRecord *record,
+		    struct range range, Sheen__Version *version)
 {
-	Sheen__JobRecord record = SHEEN__JOB_RECORD__INIT;
 	uint64_t id = mds_new_id(mds);
 
-	record.ino = inode->ino;
-	record.layout = inode->layout;
-	record.destroy = destroy;
-	record.size = destroy ? 0 : inode->size;
-	record.version = version;
-	record.snapshot = mds->super->snapshot;
-	journal_put(&mds->journal, record_key_1(TAG_JOB, id), &record.base);
-	queue_job(mds, id, &record);
+	record->ino = inode->ino;
+	record->layout = inode->layout;
+	record->start = range.start;
+	record->end = range.end;
+	record->version = version;
+	record->snapshot = mds->super->snapshot;
+	journal_put(&mds->journal, record_key_1(TAG_JOB, id), &record->base);
+	queue_job(mds, id, record);
+}
+
+void jobs_add_punch(struct mds *mds, const Sheen__Inode *inode, struct range range,
+		    Sheen__Version *version)
+{
+	Sheen__JobRecord record = SHEEN__JOB_RECORD__INIT;
+
+	add_job(mds, inode, &record, range, version);
 }
 
 void jobs_add_cut(struct mds *mds, const Sheen__Inode *inode, Sheen__Version *version)
 {
-	add_job(mds, inode, version, false);
+	Sheen__JobRecord record = SHEEN__JOB_RECORD__INIT;
+
+	record.settles = true;
+	add_job(mds, inode, &record, (struct range){ inode->size, RANGE_END }, version);
 }
 
 void jobs_add_destroy(struct mds *mds, const Sheen__Inode *inode)
 {
+	Sheen__JobRecord record = SHEEN__JOB_RECORD__INIT;
 	Sheen__Version version = SHEEN__VERSION__INIT;
 
 	version.epoch = mds->epoch;
 	version.grant = ++mds->sequence;
-	add_job(mds, inode, &version, true);
+	record.destroy = true;
+	add_job(mds, inode, &record, RANGE_ALL, &version);
 }
 
 /* Queues stored jobs that are not in memory. Doing one again that has just ended is harmless. */
@@ -216,7 +294,8 @@ static MAY_WAIT int queue_stored(struct mds *mds, bool destroys_only)
 		for (size_t i = 0; i < rows.count; i++) {
 			const Sheen__JobRecord *record = rows.at[i].record;
 
-			if (!record->version || !layout_is_sound(record->layout))
+			if (!record->version || record->start >= record->end ||
+			    !layout_is_sound(record->layout))
 				return -EUCLEAN;
 			id = record_key_number(rows.at[i].key, 0);
 			if ((record->destroy || !destroys_only) && !tree_find(&mds->jobs, id, 0))

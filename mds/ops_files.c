@@ -5,6 +5,7 @@
 #include "mds/jobs.h"
 #include "mds/placement.h"
 #include "mds/service.h"
+#include "mds/usage.h"
 #include "proto/attributes.h"
 
 /* Pins a file that the client may write: somewhere, or with @whole everywhere. */
@@ -49,17 +50,6 @@ MAY_WAIT int mds_extend(struct txn *txn, const void *message)
 	return 0;
 }
 
-static Sheen__Component *component_of(const Sheen__Layout *layout, const Sheen__ObjectId *object)
-{
-	for (size_t i = 0; i < layout->n_components; i++) {
-		Sheen__Component *component = layout->components[i];
-
-		if (component->object == object->id && object->shard < component->n_targets)
-			return component;
-	}
-	return NULL;
-}
-
 MAY_WAIT int mds_commit(struct txn *txn, const void *message)
 {
 	const Sheen__Commit *in = message;
@@ -74,14 +64,15 @@ MAY_WAIT int mds_commit(struct txn *txn, const void *message)
 	if (in->size > STRIPE_MAX_FILE_SIZE || !time_is_valid(in->mtime))
 		return -EINVAL;
 	for (size_t i = 0; i < in->n_written; i++)
-		if (!component_of(record->layout, in->written[i]))
+		if (!usage_component_of(record, in->written[i]->object))
 			return -EINVAL;
 
 	for (size_t i = 0; i < in->n_written; i++) {
-		uint32_t shard = in->written[i]->shard;
+		const Sheen__ObjectId *object = in->written[i]->object;
 
-		component_of(record->layout, in->written[i])->written.data[shard / 8] |=
-			1U << shard % 8;
+		usage_component_of(record, object)->written.data[object->shard / 8] |=
+			1U << object->shard % 8;
+		usage_apply(record, in->written[i]);
 	}
 	record->size = max_u64(record->size, in->size);
 	record->data_version++;
@@ -94,34 +85,59 @@ MAY_WAIT int mds_commit(struct txn *txn, const void *message)
 	return 0;
 }
 
+static MAY_WAIT int pin_for_cut(struct txn *txn, uint64_t ino, uint64_t end,
+				const Sheen__Version *version, struct inode **inode)
+{
+	int err = pin_for_writer(txn, ino, true, inode);
+
+	if (err)
+		return err;
+	if (end > STRIPE_MAX_FILE_SIZE)
+		return -EFBIG;
+	return version && version->epoch <= txn->mds->epoch ? 0 : -EINVAL;
+}
+
+/* Removes @range from the file, whose size is then @size. */
+static void cut(struct txn *txn, struct inode *inode, struct range range, Sheen__Version *version,
+		uint64_t size)
+{
+	Sheen__Inode *record = inode->record;
+
+	/* Such a tombstone covers, and so replaces, more of the earlier ones. */
+	if (range.end >= record->size)
+		range.end = RANGE_END;
+	if (range.start < record->size && record->data_version)
+		jobs_add_punch(txn->mds, record, range, version);
+	if (record->data_version)
+		record->data_version++;
+	record->size = size;
+	attributes_drop_capability(record);
+	txn_save(txn, inode, true);
+}
+
 MAY_WAIT int mds_truncate(struct txn *txn, const void *message)
 {
 	const Sheen__Truncate *in = message;
 	struct inode *inode;
-	int err = pin_for_writer(txn, in->ino, true, &inode);
+	int err = pin_for_cut(txn, in->ino, in->size, in->version, &inode);
 
 	if (err)
 		return err;
-	if (in->size > STRIPE_MAX_FILE_SIZE)
-		return -EFBIG;
-	if (!in->version || in->version->epoch > txn->mds->epoch)
-		return -EINVAL;
-
-	Sheen__Inode *record = inode->record;
-	bool shrinks = in->size < record->size;
-
-	record->size = in->size;
-	attributes_drop_capability(record);
-	if (shrinks && record->data_version)
-		jobs_add_cut(txn->mds, record, in->version);
-	if (record->data_version)
-		record->data_version++;
 	lease_find(txn->mds, in->ino)->truncations++;
-	txn_save(txn, inode, true);
+	cut(txn, inode, (struct range){ in->size, RANGE_END }, in->version, in->size);
 	return 0;
 }
 
 MAY_WAIT int mds_punch(struct txn *txn, const void *message)
 {
-	return -EOPNOTSUPP;
+	const Sheen__Punch *in = message;
+	struct inode *inode;
+	int err = in->start < in->end ? pin_for_cut(txn, in->ino, in->end, in->version, &inode)
+				      : -EINVAL;
+
+	if (err)
+		return err;
+	cut(txn, inode, (struct range){ in->start, in->end }, in->version,
+	    max_u64(inode->record->size, in->extend ? in->end : 0));
+	return 0;
 }

@@ -65,6 +65,28 @@ static MAY_WAIT int admit(struct ost *ost, struct lnet_request *request,
 	}
 }
 
+/* What the objects of a call's pieces hold after it. */
+struct usages {
+	size_t count;
+	Sheen__ObjectUsage at[OPS_MAX_PIECES], *listed[OPS_MAX_PIECES];
+};
+
+static MAY_WAIT int add_usage(struct ost *ost, struct usages *usages, Sheen__ObjectId *object,
+			      struct error *error)
+{
+	Sheen__ObjectUsage *usage = &usages->at[usages->count];
+	const Sheen__ObjectId *last = usages->count ? usage[-1].object : NULL;
+
+	usages->listed[usages->count++] = usage;
+	if (last && last->id == object->id && last->shard == object->shard) {
+		*usage = usage[-1];
+		return 0;
+	}
+	sheen__object_usage__init(usage);
+	usage->object = object;
+	return store_count(ost->store, usage, error);
+}
+
 static MAY_WAIT int apply_write(struct ost *ost, struct lnet_request *request)
 {
 	const Sheen__Write *in = request->in;
@@ -92,6 +114,7 @@ static MAY_WAIT int serve_write(struct ost *ost, struct lnet_request *request)
 	const Sheen__Write *in = request->in;
 	Sheen__WriteReply reply = SHEEN__WRITE_REPLY__INIT;
 	Sheen__Space space;
+	struct usages usages;
 	int err = admit(ost, request, in->context, in->address);
 
 	if (err)
@@ -100,9 +123,14 @@ static MAY_WAIT int serve_write(struct ost *ost, struct lnet_request *request)
 		grants_hear(&ost->grants, in->context->client, in->grant,
 			    lnet_conn_is_open(request->conn) ? request->conn : NULL, clock_now());
 	err = apply_write(ost, request);
+	usages.count = 0;
+	for (size_t i = 0; i < in->n_pieces && !err; i++)
+		err = add_usage(ost, &usages, in->pieces[i]->object, request->error);
 	if (err)
 		return err;
 
+	reply.usages = usages.listed;
+	reply.n_usages = usages.count;
 	store_space(ost->store, &space);
 	reply.grant_limit = grants_renew(&ost->grants, in->context->client, space.available_bytes);
 	return lnet_reply(request, &reply.base);
@@ -144,11 +172,28 @@ static MAY_WAIT int serve_read(struct ost *ost, struct lnet_request *request)
 static MAY_WAIT int serve_cut(struct ost *ost, struct lnet_request *request)
 {
 	const Sheen__Cut *in = request->in;
-	Sheen__Empty reply = SHEEN__EMPTY__INIT;
+	Sheen__CutReply reply = SHEEN__CUT_REPLY__INIT;
+	struct usages usages;
 	int err = admit(ost, request, in->context, in->address);
 
 	if (!err)
 		err = store_cut(ost->store, in->pieces, in->n_pieces, request->error);
+	usages.count = 0;
+	for (size_t i = 0; i < in->n_pieces && !err; i++)
+		err = add_usage(ost, &usages, in->pieces[i]->object, request->error);
+	reply.usages = usages.listed;
+	reply.n_usages = usages.count;
+	return err ? err : lnet_reply(request, &reply.base);
+}
+
+static MAY_WAIT int serve_seek(struct ost *ost, struct lnet_request *request)
+{
+	const Sheen__Seek *in = request->in;
+	Sheen__SeekReply reply = SHEEN__SEEK_REPLY__INIT;
+	int err = admit(ost, request, in->context, in->address);
+
+	if (!err)
+		err = store_seek(ost->store, in, &reply, request->error);
 	return err ? err : lnet_reply(request, &reply.base);
 }
 
@@ -178,10 +223,8 @@ static MAY_WAIT int serve_statfs(struct ost *ost, struct lnet_request *request)
 typedef int handler(struct ost *ost, struct lnet_request *request);
 
 static handler *const handlers[OP_LIMIT] = {
-	[OP_WRITE] = serve_write,
-	[OP_READ] = serve_read,
-	[OP_CUT] = serve_cut,
-	[OP_STATFS] = serve_statfs,
+	[OP_WRITE] = serve_write, [OP_READ] = serve_read,     [OP_CUT] = serve_cut,
+	[OP_SEEK] = serve_seek,	  [OP_STATFS] = serve_statfs,
 };
 
 MAY_WAIT int service_serve(struct lnet_request *request)

@@ -51,7 +51,7 @@
 	X(LOCK_NOTICE,    66, lock_notice,        lock_notice_reply, true) \
 	X(WRITE,          96, write,              write_reply,    false) \
 	X(READ,           97, read,               read_reply,     false) \
-	X(CUT,            98, cut,                empty,          false) \
+	X(CUT,            98, cut,                cut_reply,      false) \
 	X(SEEK,           100, seek,               seek_reply,     false) \
 	X(STATFS,         99, statfs,             statfs_reply,   true)
 /* clang-format on */

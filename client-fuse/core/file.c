@@ -1,6 +1,8 @@
 /* Opening, syncing and closing files. */
 #include "client-fuse/core/file.h"
 
+#include "client-fuse/core/access.h"
+#include "client-fuse/core/extents.h"
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
@@ -40,6 +42,20 @@ bool core_seems_empty(const struct core_file *file)
 	CORE_ENTER(file->node->core);
 
 	return !node_size(file->node);
+}
+
+bool core_may_be_stored_to(const struct core_file *file)
+{
+	CORE_ENTER(file->node->core);
+
+	return file->node->user_cached && file->node->write_opens;
+}
+
+bool core_wants_a_read(const struct core_file *file)
+{
+	CORE_ENTER(file->node->core);
+
+	return access_is_due(file->node);
 }
 
 /* Each descriptor hears of a loss once; one opened later hears of it if nobody has yet. */

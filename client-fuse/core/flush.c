@@ -1,22 +1,53 @@
 #include "client-fuse/core/flush.h"
 
+#include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
 #include "client-fuse/core/transfer.h"
+#include "common/counters.h"
 #include "common/log.h"
 
 #define MAX_UNCOMMITTED_FILES 1024
+/* Writers are slowed from this backlog on, and most from twice it: by so much for each MiB. */
+#define BACKLOG SEC
+#define MAX_DELAY (20 * MSEC)
+#define LEAST_DELAYED_SIZE (64 * KIB)
+/* The timer sees every file in each FLUSH_DELAY, so a backlog that it has not seen since is over.
+ */
+#define BACKLOG_MEMORY (2 * FLUSH_DELAY)
 
 static uint64_t dirty_limit(const struct core *core)
 {
 	return min_u64(core->settings->client_write_behind, buf_pool_size(core->config.pool) / 2);
 }
 
-MAY_WAIT int flush_throttle(struct node *node)
+static void note_backlog(struct core *core, uint64_t backlog, uint64_t now)
+{
+	if (backlog < core->backlog && now < core->backlog_seen_at + BACKLOG_MEMORY)
+		return;
+	core->backlog = backlog;
+	core->backlog_seen_at = now;
+}
+
+/* It never waits for the backlog itself, which may be that of one OST that is away. */
+static MAY_WAIT void slow_down(struct core *core, size_t size)
+{
+	if (core->backlog <= BACKLOG || !core->uncommitted_count ||
+	    clock_now() >= core->backlog_seen_at + BACKLOG_MEMORY)
+		return;
+
+	uint64_t per_mib = MAX_DELAY * min_u64(core->backlog - BACKLOG, BACKLOG) / BACKLOG;
+
+	counter_add(client_slowed_writes, 1);
+	core_pause(core, per_mib * max_u64(size, LEAST_DELAYED_SIZE) / MIB);
+}
+
+MAY_WAIT int flush_throttle(struct node *node, size_t size)
 {
 	struct core *core = node->core;
 
+	slow_down(core, size);
 	while (!core->draining && !core->stopping &&
 	       (core->dirty_bytes >= dirty_limit(core) ||
 		(core->uncommitted_count >= MAX_UNCOMMITTED_FILES && !node_is_uncommitted(node)))) {
@@ -83,20 +114,7 @@ int flush_report_loss(struct node *node)
 	return node->error;
 }
 
-static void note_fresh_object(struct node *node, const struct chunk *chunk)
-{
-	struct fresh_object object = { chunk->place.object, chunk->place.shard };
-
-	if (cache_locate(node, chunk->start).must_exist)
-		return;
-	for (size_t i = 0; i < node->fresh_count; i++)
-		if (node->fresh[i].id == object.id && node->fresh[i].shard == object.shard)
-			return;
-	node->fresh = xrealloc(node->fresh, (node->fresh_count + 1) * sizeof(object));
-	node->fresh[node->fresh_count++] = object;
-}
-
-void flush_chunk_ended(struct chunk *chunk, int err)
+void flush_chunk_ended(struct chunk *chunk, int err, const Sheen__ObjectUsage *count)
 {
 	struct node *node = chunk->node;
 	struct core *core = node->core;
@@ -104,7 +122,7 @@ void flush_chunk_ended(struct chunk *chunk, int err)
 	if (chunk->client == core->client) {
 		chunk->target->settled += chunk->charge;
 		if (!err)
-			note_fresh_object(node, chunk);
+			usage_note_count(node, chunk->place.object, chunk->place.shard, count);
 		else if (chunk->charge)
 			flush_note_loss(node, err, chunk->start);
 	}
@@ -127,27 +145,19 @@ static void mark_committed(struct node *node, uint64_t writes)
 	node->committed_writes = writes;
 	if (node_is_uncommitted(node))
 		return;
-	node->written_size = 0;
+	node->written_size = node->usage.touched_to = 0;
 	list_remove(&node->in_uncommitted);
 	core->uncommitted_count--;
 	waitq_wake_all(&core->cleaned);
 	node_put(node);
 }
 
-static MAY_WAIT int commit(struct node *node, Sheen__Commit *request)
+/* @touched is the running total of the node's usage that the commit covers. */
+static MAY_WAIT int commit(struct node *node, Sheen__Commit *request, uint64_t touched)
 {
-	size_t count = node->fresh_count;
-	SCOPED(heap) Sheen__ObjectId *objects = xcalloc(count + 1, sizeof(*objects));
-	SCOPED(heap) Sheen__ObjectId **pointers = xcalloc(count + 1, sizeof(void *));
+	uint64_t estimate = usage_stored(node) + touched - min_u64(node->usage.committed, touched);
 
-	for (size_t i = 0; i < count; i++) {
-		sheen__object_id__init(pointers[i] = &objects[i]);
-		objects[i].id = node->fresh[i].id;
-		objects[i].shard = node->fresh[i].shard;
-	}
-	node->fresh_count = 0;
-	request->written = pointers;
-	request->n_written = count;
+	usage_take_counts(node, request);
 	request->lost = !list_empty(&node->in_losses);
 	if (request->lost)
 		request->size = min_u64(request->size, node->lost_from);
@@ -156,7 +166,10 @@ static MAY_WAIT int commit(struct node *node, Sheen__Commit *request)
 		node->core, NULL,
 		&(struct node_call){ OP_COMMIT, request, .flags = CALL_ONCE | CALL_LEASED });
 
-	request->written = NULL;
+	usage_free_counts(request);
+	node->usage.committed = max_u64(node->usage.committed, touched);
+	if (estimate != usage_stored(node))
+		lease_drop_user_cache(node, true, (struct range){ 0 });
 	return err;
 }
 
@@ -165,6 +178,7 @@ MAY_WAIT void flush_node(struct node *node)
 	Sheen__Commit request = SHEEN__COMMIT__INIT;
 	Sheen__Time written_at = node->written_at;
 	uint64_t writes = node->writes, counter = node->core->write_counter;
+	uint64_t touched = node->usage.touched, began = clock_now();
 	const struct chunk *oldest;
 
 	if (!node_is_uncommitted(node))
@@ -179,13 +193,14 @@ MAY_WAIT void flush_node(struct node *node)
 
 	mutex_lock(&node->committing);
 	if (node->committed_writes < writes) {
-		int err = commit(node, &request);
+		int err = commit(node, &request, touched);
 
 		if (err && node->committed_writes < writes) {
 			log_error("cannot commit the size of inode %" PRIu64 ": %s", node->node.key,
 				  strerror(-err));
 			flush_note_loss(node, -EIO, node->record->size);
 		}
+		node->uncommitted_since = max_u64(node->uncommitted_since, began);
 		mark_committed(node, writes);
 	}
 	mutex_unlock(&node->committing);
@@ -217,6 +232,7 @@ static void run_flush_timer(void *arg)
 		list_remove(&node->in_uncommitted);
 		list_append(&core->uncommitted, &node->in_uncommitted);
 		node->flush_due = now + FLUSH_DELAY;
+		note_backlog(core, now - node->uncommitted_since, now);
 		flush_seal(node);
 		if (!node->flushing)
 			fiber_spawn(flush_in_background, node_ref(node));
@@ -230,7 +246,8 @@ void flush_note_write(struct node *node, uint64_t end)
 	struct core *core = node->core;
 
 	if (!node_is_uncommitted(node)) {
-		node->flush_due = clock_now() + FLUSH_DELAY;
+		node->uncommitted_since = clock_now();
+		node->flush_due = node->uncommitted_since + FLUSH_DELAY;
 		list_append(&core->uncommitted, &node_ref(node)->in_uncommitted);
 		core->uncommitted_count++;
 		if (!core->flush_timer_runs)
@@ -281,7 +298,7 @@ void flush_abandon(struct node *node)
 		  node->node.key);
 	flush_seal(node);
 	flush_note_loss(node, -EIO, node->record->size);
-	node->fresh_count = 0;
+	usage_free(node);
 	mark_committed(node, node->writes);
 }
 

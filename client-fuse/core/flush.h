@@ -1,6 +1,6 @@
 /*
  * What happens to a write after it is accepted: its chunk goes to the OST, and then the size, the
- * time and the new objects are committed to the MDS. That starts by itself within FLUSH_DELAY.
+ * time and the objects' counts are committed to the MDS. That starts by itself within FLUSH_DELAY.
  */
 #pragma once
 
@@ -8,8 +8,8 @@
 
 #define FLUSH_DELAY (80 * MSEC)
 
-/* Waits until there is room for more dirty data. */
-MAY_WAIT int flush_throttle(struct node *node);
+/* Before a write: pauses while older ones are late, and waits until there is room for more. */
+MAY_WAIT int flush_throttle(struct node *node, size_t size);
 /* Adds a new chunk to the node's dirty ones. With @stay_back it waits, as the tail, for more. */
 void flush_add_chunk(struct chunk *chunk, bool stay_back);
 /* The tail, if a write at @offset would carry on from it within its stripe unit. */
@@ -18,8 +18,8 @@ struct chunk *flush_tail_before(const struct node *node, uint64_t offset);
 void flush_seal(struct node *node);
 /* Notes that the file was written up to @end. */
 void flush_note_write(struct node *node, uint64_t end);
-/* For the transfer. A charged chunk that fails is a lost write. */
-void flush_chunk_ended(struct chunk *chunk, int err);
+/* For the transfer. A charged chunk that fails is a lost write; others have a @count. */
+void flush_chunk_ended(struct chunk *chunk, int err, const Sheen__ObjectUsage *count);
 
 /* Makes the writes so far durable. A failure is left in the node. */
 MAY_WAIT void flush_node(struct node *node);

@@ -1,4 +1,5 @@
 /* Reading, and reading ahead. */
+#include "client-fuse/core/access.h"
 #include "client-fuse/core/file.h"
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/target.h"
@@ -237,5 +238,7 @@ MAY_WAIT int core_read(struct core_file *file, const struct read_request *reques
 	do
 		err = read_pinned(file, request, range);
 	while (err == -EAGAIN);
+	if (!err)
+		access_note(file->node);
 	return err;
 }

@@ -168,16 +168,22 @@ static MAY_WAIT void write_batch(struct batch *batch)
 		if (err == -EBADMSG)
 			report(batch->chunks[0], "deliver a write of", "it was damaged on the way");
 	}
-	if (!err) {
-		SCOPED(message) Sheen__WriteReply *reply = call.reply;
 
-		if (client == core->client)
-			target->limit = max_u64(target->limit, reply->grant_limit);
-	} else if (err != -ENOSPC || request.charged) {
+	SCOPED(message) Sheen__WriteReply *reply = err ? NULL : call.reply;
+
+	if (!err && reply->n_usages != request.n_pieces)
+		err = error_set(&call.error, -EPROTO, "the answer is malformed");
+	if (!err && client == core->client)
+		target->limit = max_u64(target->limit, reply->grant_limit);
+	if (err && (err != -ENOSPC || request.charged))
 		report(batch->chunks[0], "write", call.error.text);
+	for (size_t i = 0, piece = 0; i < batch->count; i++) {
+		if (piece + 1 < request.n_pieces &&
+		    pointers[piece + 1]->object == &batch->objects[i])
+			piece++;
+		flush_chunk_ended(batch->chunks[i], err && err != -ENOSPC ? -EIO : err,
+				  err ? NULL : reply->usages[piece]);
 	}
-	for (size_t i = 0; i < batch->count; i++)
-		flush_chunk_ended(batch->chunks[i], err && err != -ENOSPC ? -EIO : err);
 }
 
 /* What is wrong with the answer for one chunk, or NULL. Runs outside the monitor. */

@@ -1,4 +1,4 @@
-/* Accepting writes, and truncating. */
+/* Accepting writes. */
 #include "client-fuse/core/file.h"
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/lease.h"
@@ -170,6 +170,8 @@ static MAY_WAIT ssize_t write_pinned(struct writing *writing)
 		file->run = done + (writing->range.start == file->next_write ? file->run : 0);
 		file->written += done;
 		writing->data += done;
+		usage_note_write(file->node, (struct range){ writing->range.start,
+							     writing->range.start + done });
 		file->next_write = writing->range.start += done;
 		flush_note_write(file->node, writing->range.start);
 	}
@@ -224,7 +226,7 @@ MAY_WAIT ssize_t core_write(struct core_file *file, struct write_request *reques
 		return 0;
 
 	CORE_ENTER(node->core);
-	ssize_t done = flush_throttle(node);
+	ssize_t done = flush_throttle(node, request->size);
 
 	if (done)
 		return done;
@@ -238,51 +240,4 @@ MAY_WAIT ssize_t core_write(struct core_file *file, struct write_request *reques
 	if (done > 0 && node->user_cached)
 		mend_user_cache(node, request, done);
 	return done;
-}
-
-static MAY_WAIT int truncate_pinned(struct pin *pin, const struct caller *caller, uint64_t size)
-{
-	struct node *node = pin->node;
-	Sheen__Truncate request = SHEEN__TRUNCATE__INIT;
-	Sheen__Version version = SHEEN__VERSION__INIT;
-
-	while (node->pins.next != node->pins.prev)
-		waitq_wait(&node->changed, NEVER);
-	flush_node(node);
-	if (!lease_pin_holds(pin))
-		return -EIO;
-	cache_drop(node, RANGE_ALL, true);
-
-	version.epoch = node->write_epoch;
-	version.grant = node->write_grant;
-	version.counter = ++node->core->write_counter;
-	request.ino = node->node.key;
-	request.size = size;
-	request.version = &version;
-	return node_call(
-		node->core, caller,
-		&(struct node_call){ OP_TRUNCATE, &request, .flags = CALL_ONCE | CALL_LEASED });
-}
-
-MAY_WAIT int file_truncate(struct node *node, const struct caller *caller, uint64_t size)
-{
-	struct core *core = node->core;
-	SCOPED(pin) struct pin pin = { 0 };
-
-	/* Each waits for its OSTs with an urgent credit, which commits of other files need too. */
-	while (core->truncations >= core->settings->net_credits / 4)
-		waitq_wait(&core->truncation_ended, NEVER);
-	core->truncations++;
-	mutex_lock(&node->resizing);
-	int err = lease_pin(&pin, node, caller, RANGE_ALL, true);
-
-	if (!err) {
-		node->truncating = true;
-		err = truncate_pinned(&pin, caller, size);
-		node->truncating = false;
-	}
-	mutex_unlock(&node->resizing);
-	core->truncations--;
-	waitq_wake_one(&core->truncation_ended);
-	return err;
 }

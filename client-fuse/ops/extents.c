@@ -1,6 +1,82 @@
 /* Requests about the holes of files, and copying. */
-#include "client-fuse/ops/ops.h"
+#include "client-fuse/core/extents.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "client-fuse/ops/handle.h"
+#include "client-fuse/ops/kernel_cache.h"
+
+/* Unlike a write, these requests do not say whether the caller may keep setuid. */
+static struct writer writer_of(fuse_req_t req)
+{
+	return caller_as_writer(req, fuse_req_ctx(req)->uid != 0);
+}
+
+/* The kernel writes back the pages of a hole before it asks, and drops them afterwards. */
+static void op_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset, off_t length,
+			 struct fuse_file_info *info)
+{
+	struct writer writer = writer_of(req);
+	int action = mode & ~FALLOC_FL_KEEP_SIZE;
+	struct allocation allocation = { .range = { offset, (uint64_t)offset + length },
+					 .punch = action != 0,
+					 .needs_space = action != FALLOC_FL_PUNCH_HOLE,
+					 .keep_size = mode & FALLOC_FL_KEEP_SIZE,
+					 .writer = &writer };
+
+	if (action && action != FALLOC_FL_PUNCH_HOLE && action != FALLOC_FL_ZERO_RANGE)
+		fuse_reply_err(req, EOPNOTSUPP);
+	else
+		fuse_reply_err(req, -core_allocate(handle_of(info)->file, &allocation));
+}
+
+static void op_lseek(fuse_req_t req, fuse_ino_t ino, off_t offset, int whence,
+		     struct fuse_file_info *info)
+{
+	struct core_file *file = handle_of(info)->file;
+	uint64_t found = offset;
+
+	if (whence != SEEK_DATA && whence != SEEK_HOLE) {
+		fuse_reply_err(req, EINVAL);
+		return;
+	}
+	if (offset >= 0 && core_may_be_stored_to(file))
+		kernel_cache_collect_stores(mount_of(req), ino,
+					    (struct range){ offset, RANGE_END });
+
+	int err = core_seek(file, &found, whence == SEEK_HOLE);
+
+	if (err)
+		fuse_reply_err(req, -err);
+	else
+		fuse_reply_lseek(req, (off_t)found);
+}
+
+static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_ino, off_t from_offset,
+			       struct fuse_file_info *from, fuse_ino_t to_ino, off_t to_offset,
+			       struct fuse_file_info *to, size_t size, int flags)
+{
+	const struct handle *target = handle_of(to);
+	struct writer writer = writer_of(req);
+	struct copy_request request = { .from = handle_of(from)->file,
+					.to = target->file,
+					.from_offset = from_offset,
+					.to_offset = to_offset,
+					.size = size,
+					.writer = &writer };
+	ssize_t done = flags ? -EINVAL : core_copy(&request);
+	int err = done > 0 && target->sync ? core_fsync(target->file) : 0;
+
+	if (done < 0 || err)
+		fuse_reply_err(req, err ? -err : (int)-done);
+	else
+		fuse_reply_write(req, done);
+}
 
 void ops_add_extents(struct fuse_lowlevel_ops *ops)
 {
+	ops->fallocate = op_fallocate;
+	ops->lseek = op_lseek;
+	ops->copy_file_range = op_copy_file_range;
 }

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <unistd.h>
 
+#include "client-fuse/core/extents.h"
 #include "client-fuse/ops/channel.h"
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/kernel_cache.h"
@@ -38,7 +39,8 @@ static MAY_WAIT int open_handle(struct mount *mount, const struct caller *caller
 	handle->file = file;
 	handle->direct = goes_around_pages(mount, file, info->flags);
 	info->direct_io = handle->direct;
-	info->keep_cache = true;
+	handle->sync = info->flags & O_DSYNC;
+	info->keep_cache = (info->flags & O_ACCMODE) == O_WRONLY || !core_wants_a_read(file);
 	return 0;
 }
 

@@ -203,6 +203,12 @@ MAY_WAIT void kernel_cache_drop_data(void *owner, uint64_t ino, struct range ran
 	monitor_leave(&mount->monitor);
 }
 
+MAY_WAIT void kernel_cache_collect_stores(struct mount *mount, uint64_t ino, struct range range)
+{
+	kernel_cache_drop_data(mount, ino, range);
+	kernel_cache_await_fresh(mount, ino);
+}
+
 MAY_WAIT void kernel_cache_detach(struct mount *mount)
 {
 	monitor_enter(&mount->monitor);

@@ -40,6 +40,8 @@ MAY_WAIT void page_lock_cleanup(struct page_lock *lock);
 /* Waits until the pages that are stale now have been invalidated. */
 MAY_WAIT void kernel_cache_await_fresh(struct mount *mount, uint64_t ino);
 
+/* Has the core take what was stored to mapped pages of @range. The pages are dropped. */
+MAY_WAIT void kernel_cache_collect_stores(struct mount *mount, uint64_t ino, struct range range);
 /* Before answering a request for the attributes of an open file, which a read is waiting for. */
 MAY_WAIT void kernel_cache_tell_size(const struct fuse_file_info *info,
 				     const struct attributes *attributes);

@@ -57,6 +57,7 @@ MAY_WAIT int txn_window(struct txn *txn, struct open_object *object, uint64_t nu
 				  key_of_window(object->object.id, number));
 	for (size_t i = 0; i < open->window.count; i++)
 		ranges_add(&open->held, extent_blocks(&open->window.extents[i]));
+	open->stored_map = window_map(&open->window);
 	txn->weight += 1 + open->window.count;
 	*out = open;
 	return err;
@@ -69,9 +70,11 @@ void txn_add_extent(struct open_window *window, const struct extent *extent)
 	window->changed = true;
 }
 
-static void save_window(struct txn *txn, struct object_id id, struct open_window *open)
+static void save_window(struct txn *txn, struct object *object, struct open_window *open)
 {
-	window_save(&open->window, txn->batch, key_of_window(id, open->node.key));
+	object->blocks += __builtin_popcountll(window_map(&open->window));
+	object->blocks -= __builtin_popcountll(open->stored_map);
+	window_save(&open->window, txn->batch, key_of_window(object->id, open->node.key));
 	for (size_t i = 0; i < open->window.count; i++)
 		ranges_remove(&open->held, extent_blocks(&open->window.extents[i]));
 	for (size_t i = 0; i < open->held.count; i++) {
@@ -84,16 +87,18 @@ static void save_window(struct txn *txn, struct object_id id, struct open_window
 
 static void save_object(struct txn *txn, struct open_object *open)
 {
-	if (open->changed)
-		object_save(&open->object, txn->batch);
 	txn->totals.objects += object_exists(&open->object);
 	txn->totals.objects -= open->existed;
 	for (struct tree_node *node = tree_first(&open->windows); node; node = tree_next(node)) {
 		struct open_window *window = container_of(node, struct open_window, node);
 
 		if (window->changed)
-			save_window(txn, open->object.id, window);
+			save_window(txn, &open->object, window);
+		open->changed |= window->changed;
 	}
+	open->object.stamp += open->changed;
+	if (open->changed)
+		object_save(&open->object, txn->batch);
 }
 
 static MAY_WAIT int map_runs(struct txn *txn, const struct runs *runs, bool mapped)

@@ -30,6 +30,7 @@ struct open_window {
 	struct tree_node node;
 	struct window window;
 	bool changed;
+	uint64_t stored_map;
 	/* Every block that it had or was offered. Those that it has not kept are freed. */
 	struct ranges held;
 };

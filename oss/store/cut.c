@@ -31,13 +31,12 @@ struct sweep {
 static MAY_WAIT int cut_window(struct txn *txn, struct open_object *object, struct cut cut,
 			       uint64_t number)
 {
-	uint64_t base = number * WINDOW_SIZE;
 	struct open_window *open;
 	int err = txn_window(txn, object, number, &open);
 
 	if (!err)
 		open->changed |=
-			window_cut(&open->window, max_u64(cut.offset, base) - base, cut.version);
+			window_cut(&open->window, window_part(number, cut.bytes), cut.version);
 	return err;
 }
 
@@ -51,7 +50,8 @@ static void end_sweep(struct txn *txn, struct open_object *open, struct cutting 
 	cutting->swept = true;
 	if (object->written && !version_older(object->newest, cutting->cut.version))
 		return;
-	object->end = min_u64(object->end, cutting->cut.offset);
+	if (cutting->cut.bytes.end >= object->end)
+		object->end = min_u64(object->end, cutting->cut.bytes.start);
 	open->changed = true;
 	if (!cutting->destroy)
 		return;
@@ -70,8 +70,8 @@ static MAY_WAIT int mark_one(struct txn *txn, struct cutting *cutting)
 		return err;
 
 	struct object *object = &open->object;
-	uint64_t first = cutting->cut.offset / WINDOW_SIZE;
-	uint64_t end = round_up(object->end, WINDOW_SIZE) / WINDOW_SIZE;
+	uint64_t first = cutting->cut.bytes.start / WINDOW_SIZE;
+	uint64_t end = windows_below(min_u64(object->end, cutting->cut.bytes.end));
 
 	if (!cutting->destroy)
 		object_add_cut(object, cutting->cut);
@@ -127,8 +127,8 @@ static MAY_WAIT int sweep_some(struct txn *txn, void *arg)
 /* The tombstone is durable, so no window that the scan misses can get anything that it covers. */
 static MAY_WAIT int sweep_object(struct store *store, struct cutting *cutting)
 {
-	struct index_key to = key_of_window(cutting->id, UINT64_MAX);
-	uint64_t next = cutting->cut.offset / WINDOW_SIZE;
+	struct index_key to = key_of_window(cutting->id, windows_below(cutting->cut.bytes.end));
+	uint64_t next = cutting->cut.bytes.start / WINDOW_SIZE;
 
 	while (!cutting->swept) {
 		struct index_key from = key_of_window(cutting->id, next);
@@ -152,11 +152,16 @@ static MAY_WAIT int sweep_object(struct store *store, struct cutting *cutting)
 
 static bool cutting_from(struct cutting *cutting, const Sheen__CutPiece *piece)
 {
-	if (!piece->object || (!piece->destroy && !piece->version))
+	struct range bytes = { min_u64(piece->offset, OBJECT_MAX_SIZE),
+			       piece->end ? piece->end : RANGE_END };
+
+	if (piece->destroy)
+		bytes = RANGE_ALL;
+	if (!piece->object || (!piece->destroy && !piece->version) || bytes.start > bytes.end)
 		return false;
 	*cutting = (struct cutting){
 		.id = object_id_from(piece->object),
-		.cut = { piece->destroy ? 0 : min_u64(piece->offset, OBJECT_MAX_SIZE),
+		.cut = { range_within(bytes, (struct range){ 0, OBJECT_MAX_SIZE }),
 			 version_from(piece->version), piece->snapshot },
 		.destroy = piece->destroy,
 	};

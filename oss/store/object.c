@@ -16,13 +16,17 @@ MAY_WAIT int object_load(struct object *object, struct kv *kv, struct object_id 
 	object->destroyed = version_from(record->destroyed);
 	object->end = record->end;
 	object->snapshot = record->snapshot;
+	object->blocks = record->blocks;
+	object->stamp = record->stamp;
+	object->floor = version_from(record->floor);
 	if (record->n_cuts)
 		object->cuts = xmalloc(record->n_cuts * sizeof(*object->cuts));
 	for (size_t i = 0; i < record->n_cuts; i++) {
 		const Sheen__CutMark *mark = record->cuts[i];
 
-		object->cuts[object->cut_count++] =
-			(struct cut){ mark->offset, version_from(mark->version), mark->snapshot };
+		object->cuts[object->cut_count++] = (struct cut){ { mark->offset, mark->end },
+								  version_from(mark->version),
+								  mark->snapshot };
 	}
 	return 0;
 }
@@ -31,7 +35,7 @@ void object_save(const struct object *object, struct kv_batch *batch)
 {
 	Sheen__ObjectRecord record = SHEEN__OBJECT_RECORD__INIT;
 	Sheen__CutMark marks[OBJECT_MAX_CUTS], *cuts[OBJECT_MAX_CUTS];
-	Sheen__Version newest, destroyed, versions[OBJECT_MAX_CUTS];
+	Sheen__Version newest, destroyed, floor, versions[OBJECT_MAX_CUTS];
 
 	if (object->written)
 		record.newest = version_to(&newest, object->newest);
@@ -43,13 +47,18 @@ void object_save(const struct object *object, struct kv_batch *batch)
 	}
 	for (size_t i = 0; i < object->cut_count; i++) {
 		sheen__cut_mark__init(&marks[i]);
-		marks[i].offset = object->cuts[i].offset;
+		marks[i].offset = object->cuts[i].bytes.start;
+		marks[i].end = object->cuts[i].bytes.end;
 		marks[i].version = version_to(&versions[i], object->cuts[i].version);
 		marks[i].snapshot = object->cuts[i].snapshot;
 		cuts[i] = &marks[i];
 	}
 	record.n_cuts = object->cut_count;
 	record.cuts = cuts;
+	if (!version_is_zero(object->floor))
+		record.floor = version_to(&floor, object->floor);
+	record.blocks = object->blocks;
+	record.stamp = object->stamp;
 	record.end = object->end;
 	record.snapshot = object->snapshot;
 	index_put(batch, key_of_object(object->id), &record.base);
@@ -63,7 +72,8 @@ void object_cleanup(struct object *object)
 
 static bool cut_covers(struct cut a, struct cut b)
 {
-	return a.offset <= b.offset && !version_older(a.version, b.version);
+	return a.bytes.start <= b.bytes.start && a.bytes.end >= b.bytes.end &&
+	       !version_older(a.version, b.version);
 }
 
 void object_add_cut(struct object *object, struct cut cut)
@@ -76,36 +86,36 @@ void object_add_cut(struct object *object, struct cut cut)
 	for (size_t i = 0; i < object->cut_count; i++) {
 		if (cut_covers(cut, object->cuts[i]))
 			continue;
-		place += object->cuts[i].offset < cut.offset;
+		place += version_older(object->cuts[i].version, cut.version);
 		object->cuts[count++] = object->cuts[i];
 	}
 	object->cuts = xrealloc(object->cuts, (count + 1) * sizeof(cut));
 	memmove(object->cuts + place + 1, object->cuts + place, (count - place) * sizeof(cut));
 	object->cuts[place] = cut;
-	if (count == OBJECT_MAX_CUTS)
-		memmove(object->cuts, object->cuts + 1, count * sizeof(cut));
-	else
-		count++;
-	object->cut_count = count;
+	object->cut_count = count + 1;
+	if (count < OBJECT_MAX_CUTS)
+		return;
+	if (version_older(object->floor, object->cuts[0].version))
+		object->floor = object->cuts[0].version;
+	memmove(object->cuts, object->cuts + 1, --object->cut_count * sizeof(cut));
 }
 
-uint64_t object_refuses_from(const struct object *object, struct version version)
+void object_accepts(const struct object *object, struct version version, struct range bytes,
+		    struct ranges *accepted)
 {
-	if (version_older(version, object->destroyed))
-		return 0;
+	if (version_older(version, object->destroyed) || version_older(version, object->floor))
+		return;
+	ranges_add(accepted, bytes);
 	for (size_t i = 0; i < object->cut_count; i++)
 		if (version_older(version, object->cuts[i].version))
-			return object->cuts[i].offset;
-	return OBJECT_MAX_SIZE;
+			ranges_remove(accepted, object->cuts[i].bytes);
 }
 
 void object_cut_window(const struct object *object, struct window *window, uint64_t number)
 {
-	uint64_t base = number * WINDOW_SIZE;
-
 	if (!version_is_zero(object->destroyed))
-		window_cut(window, 0, object->destroyed);
+		window_cut(window, RANGE_ALL, object->destroyed);
 	for (size_t i = 0; i < object->cut_count; i++)
-		window_cut(window, max_u64(object->cuts[i].offset, base) - base,
+		window_cut(window, window_part(number, object->cuts[i].bytes),
 			   object->cuts[i].version);
 }

@@ -3,12 +3,12 @@
 
 #include "oss/store/window.h"
 
-/* Past this many cuts, each of a greater offset than the last, the oldest is forgotten. */
-#define OBJECT_MAX_CUTS 256
+/* Past this many cuts the oldest is forgotten, and its version becomes the floor. */
+#define OBJECT_MAX_CUTS 32
 #define OBJECT_MAX_SIZE ((uint64_t)INT64_MAX)
 
 struct cut {
-	uint64_t offset;
+	struct range bytes;
 	struct version version;
 	uint64_t snapshot;
 };
@@ -19,7 +19,9 @@ struct object {
 	struct version newest, destroyed;
 	uint64_t end; /* no extent lies past it */
 	uint64_t snapshot;
-	struct cut *cuts; /* a staircase: offsets and versions both rise */
+	uint64_t blocks, stamp; /* as in ObjectUsage */
+	struct version floor;	/* older writes are refused everywhere */
+	struct cut *cuts;	/* oldest first; none covers another */
 	size_t cut_count;
 };
 
@@ -41,7 +43,8 @@ void object_save(const struct object *object, struct kv_batch *batch);
 void object_cleanup(struct object *object);
 
 void object_add_cut(struct object *object, struct cut cut);
-/* The offset from which a write of @version is refused, or OBJECT_MAX_SIZE. */
-uint64_t object_refuses_from(const struct object *object, struct version version);
+/* Adds to @accepted, which is empty, those of @bytes that a write of @version may change. */
+void object_accepts(const struct object *object, struct version version, struct range bytes,
+		    struct ranges *accepted);
 /* Removes from window @number what the tombstones cover. */
 void object_cut_window(const struct object *object, struct window *window, uint64_t number);

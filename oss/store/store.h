@@ -65,5 +65,11 @@ void store_reply_cleanup(Sheen__ReadReply *reply);
 MAY_WAIT int store_cut(struct store *store, Sheen__CutPiece *const *pieces, size_t count,
 		       struct error *error);
 
+/* Sets the count and the stamp of the object that @usage names. */
+MAY_WAIT int store_count(struct store *store, Sheen__ObjectUsage *usage, struct error *error);
+/* Fills in @reply, which is blank. It looks at a bounded number of records. */
+MAY_WAIT int store_seek(struct store *store, const Sheen__Seek *seek, Sheen__SeekReply *reply,
+			struct error *error);
+
 /* Forgets the objects that were destroyed before @before, a clock_wall time. */
 MAY_WAIT int store_trim(struct store *store, uint64_t before);

@@ -161,18 +161,39 @@ void window_add(struct window *window, const struct extent *extent)
 	append_part(window, extent, (struct range){ placed, WINDOW_SIZE });
 }
 
-bool window_cut(struct window *window, uint64_t position, struct version version)
+bool window_cut(struct window *window, struct range bytes, struct version version)
 {
-	size_t first = window_seek(window, position), count = window->count;
+	size_t first = window_seek(window, bytes.start), count = window->count - first;
+
+	if (bytes.start >= bytes.end || !count)
+		return false;
+
+	SCOPED(heap) struct extent *olds = xmemdup(window->extents + first, count * sizeof(*olds));
 	bool found = false;
 
 	window->count = first;
-	for (size_t i = first; i < count; i++) {
-		struct extent extent = window->extents[i];
-		bool older = version_older(extent.version, version);
-
-		append_part(window, &extent, (struct range){ 0, older ? position : WINDOW_SIZE });
-		found |= older;
+	for (const struct extent *old = olds; old < olds + count; old++) {
+		if (!version_older(old->version, version) || !range_overlaps(old->live, bytes)) {
+			append(window, *old);
+			continue;
+		}
+		append_part(window, old, (struct range){ 0, bytes.start });
+		append_part(window, old, (struct range){ bytes.end, WINDOW_SIZE });
+		found = true;
 	}
 	return found;
+}
+
+_Static_assert(WINDOW_SIZE == 64 * STORE_BLOCK, "a window's map is one word");
+
+uint64_t window_map(const struct window *window)
+{
+	uint64_t map = 0;
+
+	for (size_t i = 0; i < window->count; i++) {
+		struct range live = window->extents[i].live;
+
+		map |= UINT64_MAX >> (64 - blocks_touched(live)) << live.start / STORE_BLOCK;
+	}
+	return map;
 }

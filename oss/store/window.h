@@ -36,10 +36,24 @@ static inline uint64_t blocks_touched(struct range bytes)
 	return (bytes.end + STORE_BLOCK - 1) / STORE_BLOCK - bytes.start / STORE_BLOCK;
 }
 
+static inline uint64_t windows_below(uint64_t offset)
+{
+	return round_up(offset, WINDOW_SIZE) / WINDOW_SIZE;
+}
+
 /* May be empty, with its end before its start. */
 static inline struct range range_within(struct range a, struct range b)
 {
 	return (struct range){ max_u64(a.start, b.start), min_u64(a.end, b.end) };
+}
+
+/* What of an object's @bytes lies in window @number, counted from its start. May be empty. */
+static inline struct range window_part(uint64_t number, struct range bytes)
+{
+	uint64_t base = number * WINDOW_SIZE;
+
+	return (struct range){ max_u64(bytes.start, base) - base,
+			       min_u64(max_u64(bytes.end, base) - base, WINDOW_SIZE) };
 }
 
 static inline bool extent_is_inline(const struct extent *extent)
@@ -64,5 +78,7 @@ void window_cleanup(struct window *window);
 size_t window_seek(const struct window *window, uint64_t position);
 /* Adds the bytes of @extent for which the window has nothing as new. */
 void window_add(struct window *window, const struct extent *extent);
-/* Removes what is older than @version from @position on. Tells whether there was any. */
-bool window_cut(struct window *window, uint64_t position, struct version version);
+/* Removes what is older than @version from @bytes. Tells whether there was any. */
+bool window_cut(struct window *window, struct range bytes, struct version version);
+/* Bit i says whether block i holds any data. */
+uint64_t window_map(const struct window *window);

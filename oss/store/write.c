@@ -141,26 +141,30 @@ static MAY_WAIT int map_bytes(struct txn *txn, struct open_object *object,
 		.version = version_from(piece->version),
 		.snapshot = piece->snapshot,
 	};
-	uint64_t refused_from = object_refuses_from(&object->object, extent.version);
+	SCOPED(ranges) struct ranges accepted = { 0 };
 	struct open_window *window;
 
-	if (refused_from <= bytes.start) {
+	object_accepts(&object->object, extent.version, bytes, &accepted);
+	if (!accepted.count) {
 		if (!extent_is_inline(&extent))
 			runs_add(&txn->dropped, extent_blocks(&extent));
 		return 0;
 	}
 	int err = txn_window(txn, object, base / WINDOW_SIZE, &window);
-	if (err)
-		return err;
-	object->object.end = max_u64(object->object.end, min_u64(bytes.end, refused_from));
 
-	struct extent accepted = extent_part(&extent, (struct range){ 0, refused_from - base });
+	if (!err && !extent_is_inline(&extent))
+		ranges_add(&window->held, extent_blocks(&extent));
+	for (size_t i = 0; i < accepted.count && !err; i++) {
+		struct extent part =
+			extent_part(&extent, window_part(base / WINDOW_SIZE, accepted.at[i]));
 
-	if (extent_is_inline(&extent))
-		return inline_add(txn, window, accepted, data + (bytes.start - piece->offset));
-	ranges_add(&window->held, extent_blocks(&extent));
-	txn_add_extent(window, &accepted);
-	return 0;
+		object->object.end = max_u64(object->object.end, accepted.at[i].end);
+		if (extent_is_inline(&extent))
+			err = inline_add(txn, window, part, data + (bytes.start - piece->offset));
+		else
+			txn_add_extent(window, &part);
+	}
+	return err;
 }
 
 /* Even a write that a cut refuses makes its object exist, as it would have had it come first. */

@@ -118,7 +118,7 @@ MAY_WAIT int rig_fill(struct rig *rig, uint64_t object, uint64_t offset, size_t 
 	return store_write(rig->store, &parcel.write, NULL);
 }
 
-static MAY_WAIT int cut(struct rig *rig, uint64_t object, uint64_t offset, uint64_t number,
+static MAY_WAIT int cut(struct rig *rig, uint64_t object, struct range bytes, uint64_t number,
 			bool destroy)
 {
 	Sheen__CutPiece piece = SHEEN__CUT_PIECE__INIT, *listed = &piece;
@@ -127,7 +127,8 @@ static MAY_WAIT int cut(struct rig *rig, uint64_t object, uint64_t offset, uint6
 
 	id.id = object;
 	piece.object = &id;
-	piece.offset = offset;
+	piece.offset = bytes.start;
+	piece.end = bytes.end;
 	piece.version = &version;
 	piece.destroy = destroy;
 	return store_cut(rig->store, &listed, 1, NULL);
@@ -135,12 +136,17 @@ static MAY_WAIT int cut(struct rig *rig, uint64_t object, uint64_t offset, uint6
 
 MAY_WAIT int rig_cut(struct rig *rig, uint64_t object, uint64_t offset, uint64_t version)
 {
-	return cut(rig, object, offset, version, false);
+	return cut(rig, object, (struct range){ offset, 0 }, version, false);
+}
+
+MAY_WAIT int rig_punch(struct rig *rig, uint64_t object, struct range bytes, uint64_t version)
+{
+	return cut(rig, object, bytes, version, false);
 }
 
 MAY_WAIT int rig_destroy(struct rig *rig, uint64_t object, uint64_t version)
 {
-	return cut(rig, object, 0, version, true);
+	return cut(rig, object, (struct range){ 0 }, version, true);
 }
 
 MAY_WAIT int rig_read(struct rig *rig, uint64_t object, uint64_t offset, void *out, size_t length)
@@ -181,4 +187,35 @@ MAY_WAIT bool rig_holds(struct rig *rig, uint64_t object, uint64_t offset, size_
 
 	return !rig_read(rig, object, offset, data, length) && data[0] == fill &&
 	       !memcmp(data, data + 1, length - 1);
+}
+
+MAY_WAIT uint64_t rig_blocks(struct rig *rig, uint64_t object)
+{
+	Sheen__ObjectUsage usage = SHEEN__OBJECT_USAGE__INIT;
+	Sheen__ObjectId id = SHEEN__OBJECT_ID__INIT;
+
+	id.id = object;
+	usage.object = &id;
+	assert_int_equal(store_count(rig->store, &usage, NULL), 0);
+	return usage.blocks;
+}
+
+MAY_WAIT uint64_t rig_seek(struct rig *rig, uint64_t object, struct range bytes, bool hole)
+{
+	Sheen__Seek seek = SHEEN__SEEK__INIT;
+	Sheen__ObjectId id = SHEEN__OBJECT_ID__INIT;
+
+	id.id = object;
+	seek.object = &id;
+	seek.offset = bytes.start;
+	seek.end = bytes.end;
+	seek.hole = hole;
+	for (bool found = false; !found && seek.offset < seek.end;) {
+		Sheen__SeekReply reply = SHEEN__SEEK_REPLY__INIT;
+
+		assert_int_equal(store_seek(rig->store, &seek, &reply, NULL), 0);
+		seek.offset = reply.offset;
+		found = reply.found;
+	}
+	return seek.offset;
 }

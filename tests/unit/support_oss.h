@@ -1,6 +1,7 @@
 /* A real store in a scratch directory, and short ways to call it. */
 #pragma once
 
+#include "common/ranges.h"
 #include "oss/store/store.h"
 #include "tests/unit/support.h"
 
@@ -38,8 +39,12 @@ void parcel_cleanup(struct parcel *parcel);
 MAY_WAIT int rig_fill(struct rig *rig, uint64_t object, uint64_t offset, size_t length, int fill,
 		      uint64_t version);
 MAY_WAIT int rig_cut(struct rig *rig, uint64_t object, uint64_t offset, uint64_t version);
+MAY_WAIT int rig_punch(struct rig *rig, uint64_t object, struct range bytes, uint64_t version);
 MAY_WAIT int rig_destroy(struct rig *rig, uint64_t object, uint64_t version);
 /* Checks the checksums and the padding. -ENOENT if missing, -EBADMSG if damaged. */
 MAY_WAIT int rig_read(struct rig *rig, uint64_t object, uint64_t offset, void *out, size_t length);
 /* Whether those bytes can be read, and are all @fill. */
 MAY_WAIT bool rig_holds(struct rig *rig, uint64_t object, uint64_t offset, size_t length, int fill);
+MAY_WAIT uint64_t rig_blocks(struct rig *rig, uint64_t object);
+/* Where in @bytes the first data or hole is; or their end. */
+MAY_WAIT uint64_t rig_seek(struct rig *rig, uint64_t object, struct range bytes, bool hole);

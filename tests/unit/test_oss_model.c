@@ -1,7 +1,7 @@
 /*
  * The store against a model that keeps a version for each byte. Each round runs random writes,
- * cuts, destroys and reads at once. As their order makes no difference, the model applies them as
- * they are drawn, and all must agree when the round is over.
+ * cuts, punches, destroys and reads at once. As their order makes no difference, the model applies
+ * them as they are drawn, and all must agree when the round is over.
  */
 #include "oss/store/window.h"
 #include "tests/unit/support_oss.h"
@@ -110,6 +110,16 @@ static MAY_WAIT int run_cut(void *arg)
 		       step->version);
 }
 
+static MAY_WAIT int run_punch(void *arg)
+{
+	struct step *step = arg;
+	uint64_t base = step->object->base;
+
+	return rig_punch(&step->world->rig, step->object->id,
+			 (struct range){ base + step->bytes.start, base + step->bytes.end },
+			 step->version);
+}
+
 static MAY_WAIT int run_destroy(void *arg)
 {
 	struct step *step = arg;
@@ -138,13 +148,17 @@ static MAY_WAIT void start_step(struct group *group, struct step *step)
 	uint64_t kind = draw(step->world, 100);
 
 	draw_target(step);
-	if (kind < 70) {
+	if (kind < 62) {
 		plan_piece(step);
 		while (step->parcel.write.count < 4 && !draw(step->world, 3)) {
 			draw_target(step);
 			plan_piece(step);
 		}
 		group_spawn(group, run_write, step);
+	} else if (kind < 72) {
+		for (uint64_t at = step->bytes.start; at < step->bytes.end; at++)
+			step->object->cut[at] = max_u64(step->object->cut[at], step->version);
+		group_spawn(group, run_punch, step);
 	} else if (kind < 77) {
 		for (uint64_t at = step->bytes.start; at < SPAN; at++)
 			step->object->cut[at] = max_u64(step->object->cut[at], step->version);
@@ -174,6 +188,28 @@ static MAY_WAIT void compare(struct world *world, const struct model *object, st
 			fail_msg("object %" PRIu64 " differs at %" PRIu64, object->id, at);
 }
 
+static MAY_WAIT void compare_holes(struct world *world, const struct model *object)
+{
+	struct range bytes = draw_bytes(world);
+	struct range asked = { object->base + bytes.start, object->base + bytes.end };
+	bool has_data[SPAN / STORE_BLOCK] = { 0 };
+	uint64_t blocks = 0;
+
+	for (uint64_t at = 0; at < SPAN; at++)
+		has_data[at / STORE_BLOCK] |= model_byte(object, at) != 0;
+	for (size_t i = 0; i < ARRAY_SIZE(has_data); i++)
+		blocks += has_data[i];
+	assert_int_equal(rig_blocks(&world->rig, object->id), blocks);
+
+	for (int hole = 0; hole < 2; hole++) {
+		uint64_t at = bytes.start;
+
+		while (at < bytes.end && has_data[at / STORE_BLOCK] == hole)
+			at++;
+		assert_int_equal(rig_seek(&world->rig, object->id, asked, hole), object->base + at);
+	}
+}
+
 static MAY_WAIT void run_round(struct world *world)
 {
 	struct step steps[STEPS] = { 0 };
@@ -198,6 +234,7 @@ static MAY_WAIT void run_round(struct world *world)
 	for (size_t i = 0; i < OBJECTS; i++) {
 		compare(world, &world->objects[i], (struct range){ 0, SPAN });
 		compare(world, &world->objects[i], draw_bytes(world));
+		compare_holes(world, &world->objects[i]);
 		existing += model_exists(&world->objects[i]);
 	}
 	assert_int_equal(rig_space(&world->rig).used_files, existing);

@@ -202,17 +202,47 @@ LOOP_TEST(a_cut_of_a_missing_object_refuses_older_writes)
 	store_close(rig.store);
 }
 
-LOOP_TEST(only_the_oldest_of_too_many_cuts_is_forgotten)
+LOOP_TEST(a_late_write_cannot_fill_a_hole_whose_tombstone_is_forgotten)
 {
-	SCOPED(object) struct object object = { 0 };
+	const uint64_t holes = 2 * (uint64_t)OBJECT_MAX_CUTS, size = 2 * holes * STORE_BLOCK;
+	struct rig rig;
 
-	for (uint64_t i = 1; i <= OBJECT_MAX_CUTS + 1; i++)
-		object_add_cut(&object,
-			       (struct cut){ .offset = i * 10, .version = { .grant = i } });
-	assert_int_equal(object.cut_count, OBJECT_MAX_CUTS);
-	assert_int_equal(object_refuses_from(&object, (struct version){ .grant = 1 }), 20);
-	object_add_cut(&object, (struct cut){ .version = VERSION_LAST });
-	assert_int_equal(object.cut_count, 1);
+	rig_start(&rig, state, 32 * MIB);
+	assert_int_equal(rig_fill(&rig, 1, 0, size, 'a', 1), 0);
+	for (uint64_t i = 0; i < holes; i++) {
+		struct range hole = { 2 * i * STORE_BLOCK, (2 * i + 1) * STORE_BLOCK };
+
+		assert_int_equal(rig_punch(&rig, 1, hole, 2 + i), 0);
+	}
+	rig_reopen(&rig);
+	assert_int_equal(rig_fill(&rig, 1, 0, size, 'a', 1), 0);
+	for (uint64_t block = 0; block < 2 * holes; block++)
+		assert_true(
+			rig_holds(&rig, 1, block * STORE_BLOCK, STORE_BLOCK, block % 2 ? 'a' : 0));
+	assert_int_equal(rig_space(&rig).used_bytes, size / 2);
+
+	assert_int_equal(rig_fill(&rig, 1, 0, size, 'b', 2 + holes), 0);
+	assert_true(rig_holds(&rig, 1, 0, size, 'b'));
+	store_close(rig.store);
+}
+
+LOOP_TEST(malformed_punches_and_seeks_are_refused)
+{
+	Sheen__SeekReply reply = SHEEN__SEEK_REPLY__INIT;
+	Sheen__ObjectId id = SHEEN__OBJECT_ID__INIT;
+	Sheen__Seek seek = SHEEN__SEEK__INIT;
+	struct rig rig;
+
+	rig_start(&rig, state, 32 * MIB);
+	assert_int_equal(rig_punch(&rig, 1, (struct range){ 2, 1 }, 1), -EINVAL);
+	seek.end = 1;
+	assert_int_equal(store_seek(rig.store, &seek, &reply, NULL), -EINVAL);
+	seek.object = &id;
+	seek.end = 0;
+	assert_int_equal(store_seek(rig.store, &seek, &reply, NULL), -EINVAL);
+	seek.end = UINT64_MAX;
+	assert_int_equal(store_seek(rig.store, &seek, &reply, NULL), -EINVAL);
+	store_close(rig.store);
 }
 
 /* Makes object 1 one of more windows than a scan takes. */
@@ -429,7 +459,8 @@ int main(void)
 		support_test_in_dir(tiny_appends_share_blocks_and_need_no_data_flush),
 		support_test_in_dir(concurrent_writes_share_flushes_and_commits),
 		support_test_in_dir(a_cut_of_a_missing_object_refuses_older_writes),
-		support_test_in_dir(only_the_oldest_of_too_many_cuts_is_forgotten),
+		support_test_in_dir(a_late_write_cannot_fill_a_hole_whose_tombstone_is_forgotten),
+		support_test_in_dir(malformed_punches_and_seeks_are_refused),
 		support_test_in_dir(a_long_object_goes_in_steps_and_leaves_nothing_once_trimmed),
 		support_test_in_dir(an_interrupted_cut_hides_all_and_its_repeat_frees_it),
 		support_test_in_dir(padding_never_reaches_the_disk),

@@ -1,0 +1,56 @@
+#include "mds/usage.h"
+
+#include "common/base.h"
+
+Sheen__Component *usage_component_of(const Sheen__Inode *inode, const Sheen__ObjectId *object)
+{
+	for (size_t i = 0; object && i < inode->layout->n_components; i++) {
+		Sheen__Component *component = inode->layout->components[i];
+
+		if (component->object == object->id && object->shard < component->n_targets)
+			return component;
+	}
+	return NULL;
+}
+
+/* Made if need be. */
+static Sheen__ComponentUsage *counts_of(Sheen__Usage *usage, const Sheen__Component *component)
+{
+	for (size_t i = 0; i < usage->n_components; i++)
+		if (usage->components[i]->object == component->object)
+			return usage->components[i];
+
+	Sheen__ComponentUsage *counts = xmalloc(sizeof(*counts));
+
+	sheen__component_usage__init(counts);
+	counts->object = component->object;
+	counts->n_blocks = counts->n_stamps = component->n_targets;
+	counts->blocks = xcalloc(component->n_targets, sizeof(uint64_t));
+	counts->stamps = xcalloc(component->n_targets, sizeof(uint64_t));
+	usage->components = xrealloc(usage->components, (usage->n_components + 1) * sizeof(void *));
+	usage->components[usage->n_components++] = counts;
+	return counts;
+}
+
+bool usage_apply(Sheen__Inode *inode, const Sheen__ObjectUsage *count)
+{
+	const Sheen__Component *component = usage_component_of(inode, count->object);
+
+	if (!component)
+		return false;
+	if (!inode->usage) {
+		inode->usage = xmalloc(sizeof(*inode->usage));
+		sheen__usage__init(inode->usage);
+	}
+
+	Sheen__ComponentUsage *counts = counts_of(inode->usage, component);
+	uint32_t shard = count->object->shard;
+
+	if (shard >= min_u64(counts->n_blocks, counts->n_stamps) ||
+	    count->stamp <= counts->stamps[shard])
+		return false;
+	inode->usage->blocks += count->blocks - counts->blocks[shard];
+	counts->blocks[shard] = count->blocks;
+	counts->stamps[shard] = count->stamp;
+	return true;
+}

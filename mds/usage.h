@@ -1,0 +1,9 @@
+/* The count of blocks that an inode keeps for each of its objects. */
+#pragma once
+
+#include "proto/inode.h"
+
+/* The component of a file that has @object, or NULL. Takes NULL for the object. */
+Sheen__Component *usage_component_of(const Sheen__Inode *inode, const Sheen__ObjectId *object);
+/* Takes in a count, unless it is out of date or of no object of the file. Tells whether it did. */
+bool usage_apply(Sheen__Inode *inode, const Sheen__ObjectUsage *count);
