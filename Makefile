@@ -1,6 +1,7 @@
 # make            build into $(BUILD); SANITIZE=1 adds ASan and UBSan, WERROR=1 fails on warnings
 # make run        start a cluster in $(CLUSTER) and leave it mounted; `make stop` ends it
-# make test       run the $(STAGES) of scripts/test; `make soak` runs longer and larger
+# make test       run the $(STAGES) of scripts/test
+# make soak       run the cluster tests longer and larger; PART=name and SEEDS=first-last select
 # make lint       check format and style, and build with WERROR=1
 # make bench      measure against four other file systems; ONLY=, SYSTEMS= and ROUNDS= select
 # make install    honours PREFIX and DESTDIR, as does `make uninstall`
@@ -110,7 +111,8 @@ soak: STAGES = soak
 test soak:
 	@scripts/deps build test $(filter rxe siw,$(STAGES))
 	@$(MAKE) $(PARALLEL) all unit-tests
-	@SHEEN_BUILD=$(BUILD) scripts/test $(STAGES)
+	@SHEEN_BUILD=$(BUILD) SHEEN_PART="$(PART)" SHEEN_SEEDS="$(or $(SEEDS),$(SHEEN_SEEDS))" \
+		scripts/test $(STAGES)
 
 # It has a folder of its own, because what is built already would hide its warnings.
 lint:

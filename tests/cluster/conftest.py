@@ -6,6 +6,7 @@ unless it is marked tcp_only, guest_only or soak.
 
 import os
 import random
+import re
 import shutil
 import signal
 import tempfile
@@ -53,27 +54,34 @@ def cluster(make_cluster: Callable[..., Cluster]) -> Cluster:
 
 @pytest.fixture
 def shared_cluster(_stop_shared: None) -> Iterator[Cluster]:
-    """Like `cluster`, but kept from test to test, which is much faster. Leave its daemons alone."""
+    """Has four clients and is kept from test to test, which is fast. Leave its daemons alone."""
     if not _shared:
-        _shared.append(Cluster(_new_directory() / "shared"))
+        _shared.append(Cluster(_new_directory() / "shared", clients=4))
         _shared[0].up()
     yield _shared[0]
     _shared[0].check()
 
 
 @pytest.fixture
-def dirs(shared_cluster: Cluster) -> Iterator[tuple[Path, Path]]:
-    """One new directory of the shared cluster, as its first and its second client see it."""
+def views(shared_cluster: Cluster) -> Iterator[list[Path]]:
+    """One new directory of the shared cluster, as each of its four clients sees it."""
     first = Path(tempfile.mkdtemp(dir=shared_cluster.mnt))
     first.chmod(0o755)
-    yield first, shared_cluster.mnt2 / first.name
+    yield [mount / first.name for mount in shared_cluster.mounts]
     shutil.rmtree(first)
 
 
 @pytest.fixture
-def seed() -> int:
-    """New in every run, unless SHEEN_SEED repeats one."""
-    value = int(os.environ.get("SHEEN_SEED") or random.SystemRandom().getrandbits(31))
+def dirs(views: list[Path]) -> tuple[Path, Path]:
+    """The first two of the views."""
+    return views[0], views[1]
+
+
+@pytest.fixture
+def seed(request: pytest.FixtureRequest) -> int:
+    """New in every run, unless SHEEN_SEED repeats one or pytest_generate_tests has chosen it."""
+    chosen = getattr(request, "param", random.SystemRandom().getrandbits(31))
+    value = int(os.environ.get("SHEEN_SEED") or chosen)
     print(f"SHEEN_SEED={value}")
     return value
 
@@ -162,6 +170,21 @@ def pytest_configure() -> None:
     write_settings(Path(os.environ["SHEEN_CONFIG"]), BASE_SETTINGS)
     os.umask(0o022)
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("out of time; its daemons were killed"))
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """A seeded test runs for each of SHEEN_SEEDS, or else for those that its `seeds` mark names."""
+    if "seed" not in metafunc.fixturenames or os.environ.get("SHEEN_SEED"):
+        return
+    if wanted := os.environ.get("SHEEN_SEEDS"):
+        ends = re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", wanted)
+        if not ends or not (seeds := range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
+            pytest.exit(f"cannot read the seeds '{wanted}'; write FIRST-LAST, as in 1-20", 4)
+    elif marker := metafunc.definition.get_closest_marker("seeds"):
+        seeds = range(1, marker.args[0] + 1)
+    else:
+        return
+    metafunc.parametrize("seed", seeds, indirect=True, ids="seed{}".format)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -1,12 +1,14 @@
 """Small things that most cluster tests need: where they run, commands, waiting and data."""
 
 import contextlib
+import ctypes
 import os
 import random
 import shlex
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +25,8 @@ PATIENCE = 180 if IN_GUEST else 60
 NOBODY = 65534
 # Options for `run`.
 AS_NOBODY: dict[str, Any] = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+
+LIBC = ctypes.CDLL(None, use_errno=True)
 
 T = TypeVar("T")
 Result = subprocess.CompletedProcess[str]
@@ -82,6 +86,24 @@ def wait_for(condition: Callable[[], T], what: str, seconds: float = PATIENCE) -
         time.sleep(pause)
         pause = min(2 * pause, 0.2)
     return value
+
+
+def together(*steps: Callable[[], T]) -> list[T]:
+    """Runs each step in a thread of its own, and returns their results."""
+    with ThreadPoolExecutor(len(steps)) as pool:
+        return [future.result() for future in [pool.submit(step) for step in steps]]
+
+
+def check_errno(result: int) -> None:
+    """For a call through LIBC."""
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def rename_with(flag: str, old: Path | str, new: Path | str) -> None:
+    """renameat2, with "NOREPLACE", "EXCHANGE" or no flag."""
+    at_cwd, flags = -100, ["", "NOREPLACE", "EXCHANGE"].index(flag)
+    check_errno(LIBC.renameat2(at_cwd, os.fsencode(old), at_cwd, os.fsencode(new), flags))
 
 
 @contextlib.contextmanager

@@ -7,18 +7,13 @@ import os
 import random
 import re
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cluster import mount_counters
-from support import KIB, MIB, assert_holds, assert_same, fails_with, opened, scaled, sheen, wait_for
+from support import (KIB, MIB, assert_holds, assert_same, fails_with, opened, scaled, sheen,
+                     together, wait_for)
 
 ROUNDS = scaled(300, guest=20, soak=10000)
-
-
-def together(*steps):
-    with ThreadPoolExecutor(len(steps)) as pool:
-        return [future.result() for future in [pool.submit(step) for step in steps]]
 
 
 @pytest.mark.parametrize("flags", [os.O_WRONLY, os.O_RDWR], ids=["direct", "paged"])

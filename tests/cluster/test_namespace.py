@@ -1,21 +1,14 @@
 """Names: what each call does, what it refuses, and that the other client agrees."""
 
-import ctypes
 import errno
 import os
+import shutil
 import stat
 
 import pytest
 
-from support import MIB, assert_holds, assert_same, fails_with, opened, scaled, write_random
-
-AT_FDCWD, RENAME_NOREPLACE, RENAME_EXCHANGE = -100, 1, 2
-
-
-def rename_with(flags, old, new):
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.renameat2(AT_FDCWD, bytes(old), AT_FDCWD, bytes(new), flags):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+from support import (KIB, MIB, assert_holds, assert_same, fails_with, opened, rename_with, scaled,
+                     write_random)
 
 
 def test_a_tree_is_made_and_removed_from_either_client(dirs):
@@ -46,9 +39,9 @@ REFUSALS = {
     "over a full directory": (errno.ENOTEMPTY, lambda d: os.rename(d / "empty", d / "full")),
     "directory into itself": (errno.EINVAL, lambda d: os.rename(d / "full", d / "full/sub/new")),
     "no-replace rename": (
-        errno.EEXIST, lambda d: rename_with(RENAME_NOREPLACE, d / "full", d / "empty")),
+        errno.EEXIST, lambda d: rename_with("NOREPLACE", d / "full", d / "empty")),
     "exchange with nothing": (
-        errno.ENOENT, lambda d: rename_with(RENAME_EXCHANGE, d / "file", d / "absent")),
+        errno.ENOENT, lambda d: rename_with("EXCHANGE", d / "file", d / "absent")),
     "link to a directory": (errno.EPERM, lambda d: os.link(d / "empty", d / "new")),
     "link onto a taken name": (errno.EEXIST, lambda d: os.link(d / "file", d / "empty")),
     "symlink onto a taken name": (errno.EEXIST, lambda d: os.symlink("x", d / "file")),
@@ -89,7 +82,7 @@ def test_exchange_swaps_a_file_and_a_directory(dirs):
     a, b = dirs
     (a / "one").write_text("file")
     (a / "sub/two").mkdir(parents=True)
-    rename_with(RENAME_EXCHANGE, a / "one", a / "sub/two")
+    rename_with("EXCHANGE", a / "one", a / "sub/two")
     assert (b / "one").is_dir()
     assert (b / "sub/two").read_text() == "file"
     assert (b.stat().st_nlink, (b / "sub").stat().st_nlink) == (4, 2)
@@ -185,3 +178,29 @@ def test_a_deep_path_is_reached(dirs):
     os.makedirs(a / deep)
     (a / deep / "file").write_text("bottom")
     assert (b / deep / "file").read_text() == "bottom"
+
+
+def describe(path):
+    seen = os.lstat(path)
+    if stat.S_ISDIR(seen.st_mode):
+        return seen.st_mode, {name: describe(path / name) for name in os.listdir(path)}
+    contents = os.readlink(path) if stat.S_ISLNK(seen.st_mode) else path.read_bytes()
+    return seen.st_mode, seen.st_nlink, seen.st_size, contents
+
+
+@pytest.mark.tcp_only
+def test_a_copied_tree_is_the_same_after_a_restart(cluster, tmp_path, rng):
+    local = tmp_path / "original"
+    folders = [local]
+    local.mkdir()
+    for n in range(scaled(300, guest=30, soak=15_000)):
+        path = rng.choice(folders) / str(n)
+        if rng.random() < 0.2:
+            path.mkdir()
+            folders.append(path)
+        else:
+            path.write_bytes(rng.randbytes(rng.randrange(40 * KIB)))
+    shutil.copytree(local, cluster.mnt / "copy")
+    cluster.down()
+    cluster.up()
+    assert describe(cluster.mnt2 / "copy") == describe(local)
