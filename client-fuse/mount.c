@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <mntent.h>
 #include <sched.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -237,6 +238,7 @@ static int run(struct server *server, struct loop *loop)
 	gethostname(host, HOST_NAME_MAX);
 
 	SCOPED(heap) char *name = xasprintf("%s:%s", host, config->mountpoint);
+	struct mntent options = { .mnt_opts = (char *)config->kernel_options };
 
 	mount->core = core_create(&(struct core_config){
 		.settings = mount->settings,
@@ -246,6 +248,7 @@ static int run(struct server *server, struct loop *loop)
 		.fsname = config->fsname,
 		.subdir = config->subdir,
 		.name = name,
+		.no_access_times = hasmntopt(&options, "noatime") || hasmntopt(&options, "ro"),
 		.hooks = { mount, kernel_cache_drop_attributes, kernel_cache_drop_data },
 	});
 	loop_set_polling(loop, mount->settings->net_polling);

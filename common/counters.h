@@ -29,6 +29,7 @@
 	X(client_read_calls, "Reads sent to OSTs.") \
 	X(client_write_calls, "Writes sent to OSTs.") \
 	X(client_slowed_writes, "Writes delayed because earlier ones were over a second old.") \
+	X(client_logged_changes, "Changes made through the log, with no wait for the MDS.") \
 	X(client_mds_calls, "Calls to the MDS, but for renewals.")
 /* clang-format on */
 

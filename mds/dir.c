@@ -38,15 +38,6 @@ void dir_free(struct mds *mds)
 	EVP_MAC_CTX_free(mds->name_hash);
 }
 
-int dir_check_name(ProtobufCBinaryData name)
-{
-	if (name.len > INODE_MAX_NAME)
-		return -ENAMETOOLONG;
-	if (!name.len || memchr(name.data, '/', name.len) || memchr(name.data, 0, name.len))
-		return -EINVAL;
-	return name.len <= 2 && !memcmp(name.data, "..", name.len) ? -EINVAL : 0;
-}
-
 static struct record_key entry_key(struct mds *mds, uint64_t dir, ProtobufCBinaryData name)
 {
 	uint64_t hash;
@@ -63,7 +54,7 @@ static struct record_key entry_key(struct mds *mds, uint64_t dir, ProtobufCBinar
 MAY_WAIT int dir_find(struct mds *mds, uint64_t dir, ProtobufCBinaryData name, uint64_t *ino)
 {
 	SCOPED(message) Sheen__EntryRecord *entry = NULL;
-	int err = dir_check_name(name);
+	int err = change_check_name(name);
 
 	if (!err)
 		err = journal_get(&mds->journal, entry_key(mds, dir, name),
@@ -80,23 +71,15 @@ void dir_add(struct mds *mds, struct inode *dir, ProtobufCBinaryData name, struc
 	entry.type = child->record->mode & S_IFMT;
 	entry.snapshot = mds->super->snapshot;
 	journal_put(&mds->journal, entry_key(mds, dir->node.key, name), &entry.base);
-
-	inode_add_link(child, dir->node.key, name);
-	dir->record->size++;
-	dir->record->nlink += S_ISDIR(entry.type);
-	/* A directory's own "." comes and goes with its name. */
-	child->record->nlink += 1 + S_ISDIR(entry.type);
+	change_add_name(dir->record, name, child->record);
+	dir->name_changes++;
 }
 
 void dir_remove(struct mds *mds, struct inode *dir, ProtobufCBinaryData name, struct inode *child)
 {
-	bool is_dir = S_ISDIR(child->record->mode);
-
 	journal_delete(&mds->journal, entry_key(mds, dir->node.key, name));
-	inode_remove_link(child, dir->node.key, name);
-	dir->record->size--;
-	dir->record->nlink -= is_dir;
-	child->record->nlink -= 1 + is_dir;
+	change_remove_name(dir->record, name, child->record);
+	dir->name_changes++;
 }
 
 MAY_WAIT int dir_list(struct mds *mds, uint64_t dir, uint64_t cookie, size_t limit,

@@ -6,9 +6,6 @@
 int dir_init(struct mds *mds);
 void dir_free(struct mds *mds);
 
-/* -ENAMETOOLONG, or -EINVAL for what cannot be a name. */
-int dir_check_name(ProtobufCBinaryData name);
-
 /* Sets *ino to 0 if the name is absent. */
 MAY_WAIT int dir_find(struct mds *mds, uint64_t dir, ProtobufCBinaryData name, uint64_t *ino);
 

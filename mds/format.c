@@ -31,8 +31,8 @@ int mds_format(const char *dir, struct error *error)
 	super.map = 1;
 	super.next_target = 1;
 
-	Sheen__Time now = time_from_nanoseconds(clock_wall());
-	SCOPED(message) Sheen__Inode *root = inode_new_record(INODE_ROOT, S_IFDIR | 0755, &now);
+	SCOPED(message)
+	Sheen__Inode *root = change_new_record(INODE_ROOT, S_IFDIR | 0755, clock_wall());
 
 	root->uid = geteuid();
 	root->gid = getegid();

@@ -1,7 +1,5 @@
 #include "mds/inode.h"
 
-#include <sys/stat.h>
-
 #include "common/log.h"
 
 static struct inode *add_to_cache(struct mds *mds, uint64_t ino)
@@ -87,34 +85,30 @@ void inode_put(struct mds *mds, struct inode *inode)
 	}
 }
 
-Sheen__Inode *inode_new_record(uint64_t ino, uint32_t mode, const Sheen__Time *now)
+static struct inode *add_new(struct mds *mds, uint64_t ino, uint32_t mode, uint64_t now)
 {
-	Sheen__Inode *record = xmalloc(sizeof(*record));
-
-	sheen__inode__init(record);
-	record->ino = ino;
-	record->mode = mode;
-	record->atime = xmemdup(now, sizeof(*now));
-	record->mtime = xmemdup(now, sizeof(*now));
-	record->ctime = xmemdup(now, sizeof(*now));
-	return record;
-}
-
-struct inode *inode_create(struct mds *mds, uint32_t mode, const Sheen__Time *now)
-{
-	uint64_t ino;
-
-	/* A request may be asking for a number that does not exist yet. */
-	mds->super->inodes++;
-	do
-		ino = mds_new_id(mds);
-	while (tree_find(&mds->inodes, ino, 0));
-
 	struct inode *inode = add_to_cache(mds, ino);
 
+	mds->super->inodes++;
+	mds_save_superblock(mds);
 	inode->pins = 1;
-	inode->record = inode_new_record(ino, mode, now);
+	inode->record = change_new_record(ino, mode, now);
 	return inode;
+}
+
+bool inode_is_cached(struct mds *mds, uint64_t ino)
+{
+	return tree_find(&mds->inodes, ino, 0);
+}
+
+struct inode *inode_create(struct mds *mds, uint64_t ino, uint32_t mode, uint64_t now)
+{
+	/* A request may be asking for a number that does not exist yet. */
+	if (!ino)
+		do
+			ino = mds_new_id(mds);
+		while (inode_is_cached(mds, ino));
+	return add_new(mds, ino, mode, now);
 }
 
 void inode_save(struct mds *mds, struct inode *inode)
@@ -133,39 +127,6 @@ void inode_delete(struct mds *mds, struct inode *inode)
 	inode->position = journal_position(&mds->journal);
 	mds->super->inodes--;
 	mds_save_superblock(mds);
-}
-
-void inode_add_link(struct inode *inode, uint64_t parent, ProtobufCBinaryData name)
-{
-	Sheen__Inode *record = inode->record;
-	Sheen__Link *link = xmalloc(sizeof(*link));
-
-	sheen__link__init(link);
-	link->parent = parent;
-	link->name = (ProtobufCBinaryData){ name.len, xmemdup(name.data, name.len) };
-	record->links = xrealloc(record->links, (record->n_links + 1) * sizeof(void *));
-	record->links[record->n_links++] = link;
-}
-
-void inode_remove_link(struct inode *inode, uint64_t parent, ProtobufCBinaryData name)
-{
-	Sheen__Inode *record = inode->record;
-
-	for (size_t i = 0; i < record->n_links; i++) {
-		Sheen__Link *link = record->links[i];
-
-		if (link->parent == parent && link->name.len == name.len &&
-		    !memcmp(link->name.data, name.data, name.len)) {
-			record->links[i] = record->links[--record->n_links];
-			message_free(link);
-			return;
-		}
-	}
-}
-
-uint64_t inode_parent(const struct inode *inode)
-{
-	return inode->record->n_links ? inode->record->links[0]->parent : inode->node.key;
 }
 
 void inode_free_all(struct mds *mds)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "mds/mds.h"
+#include "proto/change.h"
 
 struct inode {
 	struct tree_node node; /* ino */
@@ -15,22 +16,19 @@ struct inode {
 	uint64_t position;    /* of its last change, in the journal */
 	Sheen__Inode *record; /* it owns every part, all from malloc */
 	bool deleted;
+	uint64_t name_changes; /* of a directory, since it was loaded */
+	uint64_t in_reply;     /* mds/ops_log.c */
 };
 
 /* Pins. -ESTALE if there is no such inode. */
 MAY_WAIT int inode_get(struct mds *mds, uint64_t ino, struct inode **out);
 void inode_put(struct mds *mds, struct inode *inode);
 
-/* A record with no links, whose times are all @now. */
-Sheen__Inode *inode_new_record(uint64_t ino, uint32_t mode, const Sheen__Time *now);
-/* A new inode, pinned and not yet saved. */
-struct inode *inode_create(struct mds *mds, uint32_t mode, const Sheen__Time *now);
+/* Whether it is in memory, or being looked for. */
+bool inode_is_cached(struct mds *mds, uint64_t ino);
+/* A new inode, pinned and not yet saved. @ino is 0 for any number, or one that is not cached. */
+struct inode *inode_create(struct mds *mds, uint64_t ino, uint32_t mode, uint64_t now);
 void inode_save(struct mds *mds, struct inode *inode);
 void inode_delete(struct mds *mds, struct inode *inode);
-
-void inode_add_link(struct inode *inode, uint64_t parent, ProtobufCBinaryData name);
-void inode_remove_link(struct inode *inode, uint64_t parent, ProtobufCBinaryData name);
-/* Of a directory. The root, and one that was removed, is its own parent. */
-uint64_t inode_parent(const struct inode *inode);
 
 void inode_free_all(struct mds *mds);

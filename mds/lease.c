@@ -19,6 +19,7 @@ struct lease *lease_get(struct mds *mds, uint64_t ino)
 		list_init(&lease->holders);
 		list_init(&lease->cachers);
 		list_init(&lease->writers);
+		list_init(&lease->coverers);
 		waitq_init(&lease->cut_made);
 		tree_insert(&mds->leases, &lease->node);
 	}
@@ -60,6 +61,7 @@ struct holder *lease_hold(struct mds *mds, uint64_t ino, struct session *session
 	holder->lease = lease_get(mds, ino);
 	holder->session = session;
 	list_init(&holder->as_cacher);
+	list_init(&holder->as_coverer);
 	list_init(&holder->as_writer);
 	list_append(&holder->lease->holders, &holder->in_lease);
 	list_append(&session->holders, &holder->in_session);
@@ -83,8 +85,34 @@ void lease_set_writer(struct mds *mds, struct holder *holder, bool writer)
 	}
 }
 
+void lease_set_cacher(struct holder *holder)
+{
+	if (list_empty(&holder->as_cacher))
+		list_append(&holder->lease->cachers, &holder->as_cacher);
+}
+
+void lease_set_coverer(struct holder *holder)
+{
+	if (list_empty(&holder->as_coverer))
+		list_append(&holder->lease->coverers, &holder->as_coverer);
+}
+
+void lease_set_owner(struct lease *lease, struct holder *owner)
+{
+	if (lease->owner)
+		lease->owner->session->owned--;
+	lease->owner = owner;
+	if (owner) {
+		owner->session->owned++;
+		lease->uncovered = true;
+	}
+}
+
 static void free_holder(struct mds *mds, struct holder *holder)
 {
+	if (holder->lease->owner == holder)
+		lease_set_owner(holder->lease, NULL);
+	list_remove(&holder->as_coverer);
 	tree_remove(&mds->holders, &holder->node);
 	list_remove(&holder->in_lease);
 	list_remove(&holder->in_session);
@@ -154,8 +182,13 @@ int lease_reclaim(struct mds *mds, struct session *session, const Sheen__Holding
 
 	struct holder *holder = lease_hold(mds, holding->ino, session);
 
-	if (holding->attributes && list_empty(&holder->as_cacher))
-		list_append(&holder->lease->cachers, &holder->as_cacher);
+	holder->names |= holding->names;
+	if (holding->attributes || holding->names)
+		lease_set_cacher(holder);
+	if (holding->covers)
+		lease_set_coverer(holder);
+	if (holding->owned)
+		lease_set_owner(holder->lease, holder);
 	add_pairs(&holder->readable, holding->readable, holding->n_readable);
 	add_pairs(&holder->readable, holding->writable, holding->n_writable);
 	add_pairs(&holder->writable, holding->writable, holding->n_writable);

@@ -6,6 +6,15 @@
  * holder may also cache the attributes, read ranges and write ranges. Nobody caches attributes
  * while another client may write, and nobody reads or writes where another may write.
  *
+ * A holder of a directory may cache its names. Before a name changes it is told which, and keeps
+ * the rest. Its lease may also cover children that have one link and no writer, of which the MDS
+ * keeps no note: before such a child changes, the directory's holders are asked whether they have
+ * it, and those that do become its ordinary holders.
+ *
+ * Whoever makes a directory owns it and all that it makes there, and changes these through its
+ * log. The first use by another client, or any claim, ends that for good once the log has landed.
+ * Since ownership is given only at birth, taking it back needs no claim.
+ *
  * A claim is a handler's own exclusive lease. Recalls and grants of ranges are made under it, and
  * nobody else is granted attributes while it lasts. Handlers claim in the order of inode numbers.
  * What a client calls to answer a recall takes no claim.
@@ -23,8 +32,12 @@ struct lease {
 	struct tree_node node; /* ino */
 	unsigned references;   /* holders, claims, cuts and waiters */
 	struct mutex claim;
-	struct list holders, cachers, writers;
-	uint64_t recalled_at; /* when attributes were last recalled */
+	struct list holders, cachers, writers, coverers;
+	struct holder *owner;
+	bool uncovered;		/* no directory lease covers it */
+	uint64_t recalled_at;	/* when attributes were last recalled */
+	unsigned recall_streak; /* and how often before, with no pause */
+	uint64_t last_changer;
 	uint64_t collided_at; /* when ranges last collided */
 	bool contended;
 	bool orphan;
@@ -39,12 +52,14 @@ struct lease {
 struct holder {
 	struct tree_node node; /* ino, client */
 	struct list in_lease, in_session;
-	struct list as_cacher; /* linked while it may cache the attributes */
-	struct list as_writer; /* linked while it has a writer record */
+	struct list as_cacher;	/* linked while it may cache the attributes, or names */
+	struct list as_coverer; /* linked once its lease on a directory has covered a child */
+	struct list as_writer;	/* linked while it has a writer record */
 	struct lease *lease;
 	struct session *session;
 	struct ranges readable, writable; /* the first includes the second */
 	uint64_t sequence;		  /* of its latest grant */
+	bool names;
 };
 
 /* ---- The table: mds/lease.c */
@@ -63,6 +78,10 @@ struct holder *lease_find_holder(struct mds *mds, uint64_t ino, const struct ses
 struct holder *lease_hold(struct mds *mds, uint64_t ino, struct session *session);
 /* Adds or removes the holder's writer record, in the open batch. */
 void lease_set_writer(struct mds *mds, struct holder *holder, bool writer);
+void lease_set_cacher(struct holder *holder);
+void lease_set_coverer(struct holder *holder);
+/* Takes NULL for nobody. */
+void lease_set_owner(struct lease *lease, struct holder *owner);
 /* Has the file settled, as if a writer had been evicted. */
 void lease_unsettle(struct mds *mds, struct lease *lease);
 void lease_release(struct mds *mds, struct holder *holder);
@@ -77,6 +96,9 @@ void lease_unclaim(struct mds *mds, struct lease *lease);
 
 /* These need the claim, and spare what @asker holds. */
 MAY_WAIT int lease_recall_attributes(struct mds *mds, struct lease *lease, struct session *asker);
+/* The same for a directory, in which @count names are about to change. */
+MAY_WAIT int lease_recall_names(struct mds *mds, struct lease *lease, struct session *asker,
+				ProtobufCBinaryData *names, size_t count);
 MAY_WAIT int lease_recall_writers(struct mds *mds, struct lease *lease, struct session *asker);
 /* Takes the range from others, and waits until the file is settled and cut. */
 MAY_WAIT int lease_make_way(struct mds *mds, struct lease *lease, struct session *asker,
@@ -88,6 +110,10 @@ void lease_grant_range(struct mds *mds, struct holder *holder, struct range rang
 /* Numbers the grant, and adds the attributes if it can. @claimed: the caller has the claim. */
 void lease_grant(struct mds *mds, struct holder *holder, bool claimed, Sheen__Grant *grant);
 
+/* Whether clients keep changing it, so that a lease on its attributes, or names, would not last. */
+bool lease_was_just_recalled(const struct lease *lease);
+bool lease_is_fought_over(const struct lease *lease);
+
 /* Asks the other writers for the size and time that they have yet to commit. Needs no claim. */
 MAY_WAIT int lease_glimpse(struct mds *mds, uint64_t ino, struct session *asker, uint64_t *size,
 			   Sheen__Time *mtime);
@@ -98,3 +124,19 @@ MAY_WAIT void lease_settle(struct mds *mds, uint64_t ino);
 MAY_WAIT void lease_announce_orphan(struct mds *mds, uint64_t ino);
 /* Starts settling every file that needs it. */
 void lease_settle_all(struct mds *mds);
+
+/* ---- Directory leases and ownership: mds/lease_names.c */
+
+/* Grants the directory's names as they are now, unless they may be about to change. */
+bool lease_grant_names(struct mds *mds, uint64_t dir, struct session *session, Sheen__Grant *grant);
+/* Has the names that were just granted cover @child too, if they can. */
+bool lease_cover(struct mds *mds, uint64_t dir, struct session *session, const Sheen__Inode *child);
+/* Makes ordinary holders of those whose directory lease covers the inode. Needs the claim. */
+MAY_WAIT int lease_uncover(struct mds *mds, struct lease *lease);
+
+/* For an inode that was just made. */
+void lease_grant_ownership(struct mds *mds, struct holder *holder, bool directory);
+/* Ends the ownership of anybody but @spared, which may be NULL. */
+MAY_WAIT int lease_disown(struct mds *mds, uint64_t ino, const struct session *spared);
+/* Has every owner send what it has logged so far. */
+MAY_WAIT int lease_collect_logs(struct mds *mds);

@@ -50,12 +50,18 @@ void mds_save_superblock(struct mds *mds)
 	journal_put(&mds->journal, record_key(0, TAG_SUPERBLOCK), &mds->super->base);
 }
 
+uint64_t mds_new_ids(struct mds *mds, uint64_t count)
+{
+	uint64_t first = mds->super->next_id;
+
+	mds->super->next_id += count;
+	mds_save_superblock(mds);
+	return first;
+}
+
 uint64_t mds_new_id(struct mds *mds)
 {
-	uint64_t id = mds->super->next_id++;
-
-	mds_save_superblock(mds);
-	return id;
+	return mds_new_ids(mds, 1);
 }
 
 static MAY_WAIT int load(struct mds *mds)

@@ -75,4 +75,6 @@ MAY_WAIT bool mds_pause(struct mds *mds, uint64_t duration);
 
 /* A number that nothing has had. It is taken in the open batch. */
 uint64_t mds_new_id(struct mds *mds);
+/* The first of @count such numbers. */
+uint64_t mds_new_ids(struct mds *mds, uint64_t count);
 void mds_save_superblock(struct mds *mds);

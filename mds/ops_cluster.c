@@ -103,6 +103,7 @@ MAY_WAIT int mds_status(struct txn *txn, const void *message)
 
 static MAY_WAIT int find_subdirectory(struct txn *txn, ProtobufCBinaryData path, uint64_t *ino)
 {
+	struct mds *mds = txn->mds;
 	struct inode *dir;
 
 	*ino = INODE_ROOT;
@@ -114,8 +115,10 @@ static MAY_WAIT int find_subdirectory(struct txn *txn, ProtobufCBinaryData path,
 		if (!name.len)
 			continue;
 
-		int err = dir_find(txn->mds, *ino, name, ino);
+		int err = lease_disown(mds, *ino, NULL);
 
+		if (!err)
+			err = dir_find(mds, *ino, name, ino);
 		if (err || !*ino)
 			return err ? err : -ENOENT;
 	}
@@ -139,6 +142,10 @@ MAY_WAIT int mds_mount(struct txn *txn, const void *message)
 
 	int err = find_subdirectory(txn, in->subdir, &reply.root);
 
+	/* It may be in the log of a client that has yet to say what it owns. */
+	if (err == -ENOENT && mds->recovering)
+		return error_set(error, -ECANCELED,
+				 "the MDS is waiting for its clients after a restart");
 	if (err)
 		return error_set(
 			error, err,

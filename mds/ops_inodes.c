@@ -3,7 +3,6 @@
 
 #include "mds/placement.h"
 #include "mds/service.h"
-#include "proto/attributes.h"
 
 MAY_WAIT int mds_report_current(struct txn *txn, struct inode *inode)
 {
@@ -77,9 +76,30 @@ MAY_WAIT int mds_setattr(struct txn *txn, const void *message)
 	if (err)
 		return err;
 
-	attributes_apply(inode->record, in);
+	change_attributes(inode->record, in, txn_time(txn));
 	txn_save(txn, inode, false);
 	return 0;
+}
+
+MAY_WAIT int mds_access(struct txn *txn, const void *message)
+{
+	const Sheen__Access *in = message;
+	Sheen__Empty reply = SHEEN__EMPTY__INIT;
+
+	if (in->n_inos != in->n_times)
+		return -EINVAL;
+	for (size_t i = 0; i < in->n_inos && !txn_check(txn); i++) {
+		struct inode *inode;
+
+		if (inode_get(txn->mds, in->inos[i], &inode))
+			continue;
+		if (change_access_time(inode->record, in->times[i]))
+			inode_save(txn->mds, inode);
+		inode_put(txn->mds, inode);
+	}
+	txn_await_journal(txn);
+	txn_reply(txn, &reply.base);
+	return txn_check(txn);
 }
 
 MAY_WAIT int mds_acquire(struct txn *txn, const void *message)
@@ -128,6 +148,9 @@ static MAY_WAIT int claim_for_layout(struct txn *txn, const Sheen__SetLayout *in
 	struct lease *lease;
 	int err = txn_claim(txn, in->ino, &lease, inode);
 
+	/* A file in a log gets the root's default when it lands. */
+	if (!err && in->ino == INODE_ROOT)
+		err = lease_collect_logs(txn->mds);
 	if (err)
 		return err;
 	if (S_ISDIR((*inode)->record->mode))

@@ -14,27 +14,60 @@ static bool is_directory(const struct inode *inode)
 	return inode && S_ISDIR(inode->record->mode);
 }
 
+/* Sets *child to NULL if the name is absent. */
+static MAY_WAIT int find_child(struct txn *txn, const Sheen__Lookup *in, struct inode **child)
+{
+	uint64_t ino, gone = 0;
+	int err;
+
+	/* With no claim, the file may be replaced and destroyed between the two reads. */
+	do {
+		*child = NULL;
+		err = dir_find(txn->mds, in->parent, in->name, &ino);
+		if (err || !ino)
+			return err;
+		if (ino == gone)
+			return -EIO;
+		gone = ino;
+		err = txn_pin(txn, ino, child);
+	} while (err == -ESTALE);
+	return err;
+}
+
+/* What was read of a directory may be cached if no name has changed since the reading began. */
+static bool grant_names(struct txn *txn, const struct inode *dir, uint64_t changes_before,
+			Sheen__Grant *grant)
+{
+	return dir->name_changes == changes_before &&
+	       lease_grant_names(txn->mds, dir->node.key, txn->session, grant);
+}
+
 MAY_WAIT int mds_lookup(struct txn *txn, const void *message)
 {
 	const Sheen__Lookup *in = message;
 	struct inode *dir, *child;
-	uint64_t ino, gone = 0;
 	int err = txn_pin_directory(txn, in->parent, &dir);
 
 	if (err)
 		return err;
 
-	/* With no claim, the file may be replaced and destroyed between the two reads. */
-	do {
-		err = dir_find(txn->mds, in->parent, in->name, &ino);
-		if (err || !ino)
-			return err ? err : -ENOENT;
-		if (ino == gone)
-			return -EIO;
-		gone = ino;
-		err = txn_pin(txn, ino, &child);
-	} while (err == -ESTALE);
-	return err ? err : mds_report_current(txn, child);
+	uint64_t changes = dir->name_changes;
+
+	err = find_child(txn, in, &child);
+	if (err)
+		return err;
+
+	/* If the name changes while the writers are asked, its recall is newer than this grant. */
+	bool named = grant_names(txn, dir, changes, &txn->directory);
+
+	if (!child)
+		return 0;
+	if (!named || in->hold || !lease_cover(txn->mds, in->parent, txn->session, child->record))
+		return mds_report_current(txn, child);
+	txn->grant.covered = true;
+	txn->grant.sequence = txn->directory.sequence;
+	txn_report(txn, child);
+	return 0;
 }
 
 MAY_WAIT int mds_readdir(struct txn *txn, const void *message)
@@ -45,8 +78,13 @@ MAY_WAIT int mds_readdir(struct txn *txn, const void *message)
 	struct inode *dir;
 	int err = txn_pin_directory(txn, in->ino, &dir);
 
-	if (!err)
-		err = dir_list(txn->mds, in->ino, in->cookie, READDIR_PAGE, &rows);
+	if (err)
+		return err;
+
+	uint64_t changes = dir->name_changes;
+
+	journal_wait(&txn->mds->journal, dir->position);
+	err = dir_list(txn->mds, in->ino, in->cookie, READDIR_PAGE, &rows);
 	if (err)
 		return err;
 
@@ -60,40 +98,10 @@ MAY_WAIT int mds_readdir(struct txn *txn, const void *message)
 	reply.entries = pointers;
 	reply.n_entries = rows.count;
 	reply.end = rows.count < READDIR_PAGE;
-	reply.parent = inode_parent(dir);
+	reply.parent = inode_parent(dir->record);
+	reply.grant = grant_names(txn, dir, changes, &txn->directory) ? &txn->directory : NULL;
 	txn_reply(txn, &reply.base);
 	return 0;
-}
-
-static int check_new_inode(const Sheen__Create *in)
-{
-	if (in->mode & ~(S_IFMT | 07777))
-		return -EINVAL;
-	if (S_ISLNK(in->mode)) {
-		if (in->symlink.len > INODE_MAX_SYMLINK)
-			return -ENAMETOOLONG;
-		return in->symlink.len && !memchr(in->symlink.data, 0, in->symlink.len) ? 0
-											: -EINVAL;
-	}
-	if (in->write && !S_ISREG(in->mode))
-		return -EINVAL;
-	return S_ISREG(in->mode) || S_ISDIR(in->mode) || S_ISFIFO(in->mode) || S_ISSOCK(in->mode) ||
-			       S_ISCHR(in->mode) || S_ISBLK(in->mode)
-		       ? 0
-		       : -EINVAL;
-}
-
-/* The root's default is not copied to directories, so that changing it reaches all of them. */
-static void inherit_layout(struct mds *mds, Sheen__Inode *child, const Sheen__Inode *parent,
-			   const Sheen__Inode *root)
-{
-	if (S_ISDIR(child->mode) && parent != root && parent->layout)
-		child->layout = message_copy(&parent->layout->base);
-	if (S_ISREG(child->mode)) {
-		child->layout = placement_default(parent->layout, root->layout);
-		/* With no OST yet an empty file can still be made; writing tries again. */
-		placement_assign(mds, child->layout->components[0]);
-	}
 }
 
 static struct inode *make_inode(struct txn *txn, const Sheen__Create *in, const struct inode *dir,
@@ -104,7 +112,12 @@ static struct inode *make_inode(struct txn *txn, const Sheen__Create *in, const 
 	Sheen__Inode *child = inode->record;
 
 	attributes_inherit(child, parent, in, txn->context->uid, txn->context->gid);
-	inherit_layout(txn->mds, child, parent, root->record);
+	change_inherit_default(child, parent);
+	if (S_ISREG(child->mode)) {
+		child->layout = placement_default(parent->layout, root->record->layout);
+		/* With no OST yet an empty file can still be made; writing tries again. */
+		placement_assign(txn->mds, child->layout->components[0]);
+	}
 	return inode;
 }
 
@@ -114,7 +127,7 @@ MAY_WAIT int mds_create(struct txn *txn, const void *message)
 	struct name name = { .parent = in->parent, .text = in->name };
 	struct mds *mds = txn->mds;
 	struct inode *root;
-	int err = check_new_inode(in);
+	int err = change_check_create(in);
 
 	if (!err)
 		err = txn_claim_names(txn, &name, 1, false, 0);
@@ -126,8 +139,11 @@ MAY_WAIT int mds_create(struct txn *txn, const void *message)
 		return err;
 	if (name.child) {
 		txn->existed = true;
-		return in->exclusive ? -EEXIST : mds_report_current(txn, name.child);
+		return in->exclusive || txn->entry ? -EEXIST : mds_report_current(txn, name.child);
 	}
+
+	if (txn->entry && inode_is_cached(mds, txn->entry->new_ino))
+		return -EAGAIN;
 
 	struct inode *child = make_inode(txn, in, name.dir, root);
 
@@ -135,9 +151,15 @@ MAY_WAIT int mds_create(struct txn *txn, const void *message)
 	inode_save(mds, child);
 	txn_report(txn, child);
 	txn_save(txn, name.dir, true);
+
+	struct holder *holder = lease_hold(mds, child->node.key, txn->session);
+
+	holder->lease->uncovered = true;
 	if (in->write)
-		lease_grant_range(mds, lease_hold(mds, child->node.key, txn->session), RANGE_ALL,
-				  true, &txn->grant);
+		lease_grant_range(mds, holder, RANGE_ALL, true, &txn->grant);
+	txn->grant.owned = txn->entry || is_directory(child);
+	if (txn->grant.owned)
+		lease_grant_ownership(mds, holder, is_directory(child));
 	return 0;
 }
 
@@ -170,20 +192,12 @@ MAY_WAIT int mds_link(struct txn *txn, const void *message)
 	return 0;
 }
 
-/* Whether a name that leads to @victim may be removed by, or replaced with, a directory or not. */
-static int check_removal(const struct inode *victim, bool as_directory)
-{
-	if (is_directory(victim) != as_directory)
-		return as_directory ? -ENOTDIR : -EISDIR;
-	return as_directory && victim->record->size ? -ENOTEMPTY : 0;
-}
-
 static void unlink_name(struct txn *txn, const struct name *name)
 {
 	dir_remove(txn->mds, name->dir, name->text, name->child);
 	txn_save(txn, name->child, false);
 	if (!name->child->record->nlink)
-		orphan_add(txn->mds, name->child);
+		orphan_add(txn->mds, name->child, !txn->entry);
 }
 
 MAY_WAIT int mds_remove(struct txn *txn, const void *message)
@@ -193,7 +207,8 @@ MAY_WAIT int mds_remove(struct txn *txn, const void *message)
 	int err = txn_claim_names(txn, &name, 1, true, 0);
 
 	if (!err)
-		err = name.child ? check_removal(name.child, in->directory) : -ENOENT;
+		err = name.child ? change_check_removal(name.child->record, in->directory)
+				 : -ENOENT;
 	if (err)
 		return err;
 	unlink_name(txn, &name);
@@ -215,7 +230,7 @@ static MAY_WAIT int check_not_within(struct txn *txn, uint64_t dir, const struct
 		if (err)
 			return err;
 		below = dir;
-		dir = inode_parent(step);
+		dir = inode_parent(step->record);
 		inode_put(txn->mds, step);
 	}
 	return 0;
@@ -229,6 +244,8 @@ static MAY_WAIT int claim_for_rename(struct txn *txn, struct name *names)
 	if (err || names[0].parent == names[1].parent ||
 	    (!is_directory(names[0].child) && !is_directory(names[1].child)))
 		return err;
+	if (txn->entry)
+		return -EINVAL;
 
 	txn_release(txn);
 	txn_freeze_ancestry(txn);
@@ -250,7 +267,7 @@ static MAY_WAIT int check_rename(struct txn *txn, const Sheen__Rename *in, const
 			err = check_not_within(txn, from->parent, to->child);
 	}
 	if (!err && to->child && to->child != from->child && !in->exchange)
-		err = check_removal(to->child, is_directory(from->child));
+		err = change_check_removal(to->child->record, is_directory(from->child));
 	return err ? err : txn_check(txn);
 }
 

@@ -4,20 +4,20 @@
 #include "mds/jobs.h"
 #include "mds/lease.h"
 
-static void watch(struct mds *mds, uint64_t ino)
+static void watch(struct mds *mds, uint64_t ino, bool announce)
 {
 	struct lease *lease = lease_get(mds, ino);
 
 	lease->orphan = true;
-	if (!list_empty(&lease->holders))
+	if (announce && !list_empty(&lease->holders))
 		mds_spawn(mds, lease_announce_orphan, ino);
 	lease_put(mds, lease);
 }
 
-void orphan_add(struct mds *mds, struct inode *inode)
+void orphan_add(struct mds *mds, struct inode *inode, bool announce)
 {
 	journal_put_mark(&mds->journal, record_key_1(TAG_ORPHAN, inode->node.key));
-	watch(mds, inode->node.key);
+	watch(mds, inode->node.key, announce);
 }
 
 MAY_WAIT void orphan_reap(struct mds *mds, uint64_t ino)
@@ -28,7 +28,7 @@ MAY_WAIT void orphan_reap(struct mds *mds, uint64_t ino)
 		return;
 
 	if (lease_find(mds, ino)) {
-		watch(mds, ino);
+		watch(mds, ino, true);
 	} else if (!inode->record->nlink) {
 		if (inode->record->data_version)
 			jobs_add_destroy(mds, inode->record);

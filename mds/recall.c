@@ -10,6 +10,8 @@
 
 /* For how long an inode counts as fought over. */
 #define CONTENTION SEC
+/* A directory whose names are recalled this often with no such pause is not leased any more. */
+#define MAX_RECALL_STREAK 16
 /* A holder with more ranges than this gives them all up, which bounds both ends' memory. */
 #define MAX_RANGES 16384
 
@@ -47,7 +49,8 @@ static MAY_WAIT int send_recall(void *arg)
 	if (!err && holder) {
 		struct range range = { what->start, what->end };
 
-		if (what->attributes)
+		holder->names &= !what->all_names;
+		if (what->attributes && !holder->names)
 			list_remove(&holder->as_cacher);
 		ranges_remove(&holder->writable, range);
 		if (!what->keep_reading)
@@ -81,18 +84,57 @@ static void start_range_recall(struct mds *mds, struct group *group, struct hold
 	recall->keep_reading = keep_reading;
 }
 
-MAY_WAIT int lease_recall_attributes(struct mds *mds, struct lease *lease, struct session *asker)
+bool lease_was_just_recalled(const struct lease *lease)
 {
+	return lease->recalled_at && clock_now() < lease->recalled_at + CONTENTION;
+}
+
+bool lease_is_fought_over(const struct lease *lease)
+{
+	return lease->recall_streak >= MAX_RECALL_STREAK && lease_was_just_recalled(lease);
+}
+
+MAY_WAIT int lease_recall_names(struct mds *mds, struct lease *lease, struct session *asker,
+				ProtobufCBinaryData *names, size_t count)
+{
+	int err = lease_uncover(mds, lease);
+
+	if (err)
+		return err;
+
+	uint64_t changer = asker ? asker->node.key : 0;
+	bool all_names = lease_is_fought_over(lease);
+	/* While clients take turns at it, it stays fought over with nothing left to recall. */
+	bool contested = all_names && changer != lease->last_changer;
 	struct group group;
 
 	group_init(&group, 0);
 	list_for_each(holder, &lease->cachers, struct holder, as_cacher) {
 		if (holder->session == asker)
 			continue;
-		start_recall(mds, &group, holder)->attributes = true;
+
+		Sheen__Recall *recall = start_recall(mds, &group, holder);
+
+		recall->attributes = true;
+		recall->names = names;
+		recall->n_names = count;
+		recall->all_names = all_names;
+		contested = true;
+	}
+	if (contested) {
+		lease->recall_streak =
+			lease_was_just_recalled(lease)
+				? min_u64(lease->recall_streak + 1, MAX_RECALL_STREAK)
+				: 1;
 		lease->recalled_at = clock_now();
 	}
+	lease->last_changer = changer;
 	return group_join(&group);
+}
+
+MAY_WAIT int lease_recall_attributes(struct mds *mds, struct lease *lease, struct session *asker)
+{
+	return lease_recall_names(mds, lease, asker, NULL, 0);
 }
 
 MAY_WAIT int lease_recall_writers(struct mds *mds, struct lease *lease, struct session *asker)
@@ -218,8 +260,10 @@ static MAY_WAIT int recall_range(struct mds *mds, struct lease *lease, struct se
 MAY_WAIT int lease_make_way(struct mds *mds, struct lease *lease, struct session *asker,
 			    struct range range, bool write)
 {
-	int err = recall_range(mds, lease, asker, range, write);
+	int err = write ? lease_uncover(mds, lease) : 0;
 
+	if (!err)
+		err = recall_range(mds, lease, asker, range, write);
 	if (!err && write)
 		err = lease_recall_attributes(mds, lease, asker);
 	while (!err && (lease->dead_count || lease->cuts))
@@ -269,7 +313,7 @@ static bool may_cache_attributes(const struct holder *holder)
 {
 	const struct lease *lease = holder->lease;
 
-	if (lease->recalled_at && clock_now() < lease->recalled_at + CONTENTION)
+	if (lease_was_just_recalled(lease))
 		return false;
 	list_for_each(other, &lease->writers, struct holder, as_writer)
 		if (other != holder && other->writable.count)
@@ -284,8 +328,8 @@ void lease_grant(struct mds *mds, struct holder *holder, bool claimed, Sheen__Gr
 	grant->sequence = holder->sequence = ++mds->sequence;
 	grant->attributes =
 		!mds->recovering && (claimed || !lease->claim.held) && may_cache_attributes(holder);
-	if (grant->attributes && list_empty(&holder->as_cacher))
-		list_append(&lease->cachers, &holder->as_cacher);
+	if (grant->attributes)
+		lease_set_cacher(holder);
 }
 
 struct glimpses {

@@ -35,6 +35,9 @@ static const struct {
 	[OP_SYNC] = { mds_sync, IN_SESSION },
 	[OP_READDIR] = { mds_readdir, IN_SESSION },
 	[OP_DEFAULT_LAYOUT] = { mds_default_layout, IN_SESSION },
+	[OP_ACCESS] = { mds_access, IN_SESSION },
+	[OP_LOG] = { mds_log, IN_SESSION },
+	[OP_RESERVE] = { mds_reserve, IN_SESSION },
 	[OP_CREATE] = { mds_create, IN_SESSION | ONCE },
 	[OP_REMOVE] = { mds_remove, IN_SESSION | ONCE },
 	[OP_LINK] = { mds_link, IN_SESSION | ONCE },
@@ -138,11 +141,7 @@ MAY_WAIT int service_serve(struct lnet_request *request)
 
 	Sheen__Context none = SHEEN__CONTEXT__INIT;
 	const Sheen__Context *context = *op_context(request->in);
-	struct txn txn = { .mds = mds,
-			   .request = request,
-			   .context = context ? context : &none,
-			   .grant = SHEEN__GRANT__INIT,
-			   .pending_mtime = SHEEN__TIME__INIT };
+	struct txn txn = txn_begin(request, context ? context : &none);
 
 	mds->last_request = clock_now();
 	mds->tasks++;

@@ -46,9 +46,16 @@ static struct session *add_session(struct mds *mds, uint64_t id, Sheen__ClientRe
 	session->record = record;
 	session->heard = clock_now();
 	list_init(&session->holders);
+	mutex_init(&session->logging);
 	tree_insert(&mds->sessions, &session->node);
 	mds->session_count++;
 	return session;
+}
+
+void session_save(struct mds *mds, struct session *session)
+{
+	journal_put(&mds->journal, record_key_1(TAG_CLIENT, session->node.key),
+		    &session->record->base);
 }
 
 static bool is_connected(const struct session *session)
@@ -101,7 +108,7 @@ static uint64_t lowest_client(struct mds *mds)
 	return oldest ? oldest->node.key : mds->super->next_id;
 }
 
-static void evict(struct mds *mds, struct session *session, const char *why)
+void session_evict(struct mds *mds, struct session *session, const char *why)
 {
 	Sheen__Superblock *super = mds->super;
 	uint64_t lowest = lowest_client(mds);
@@ -150,7 +157,7 @@ struct session *session_begin(struct mds *mds, const Sheen__Mount *in)
 		if (is_instance(session, in->instance))
 			return session;
 		if (!strcmp(session->record->name, in->name) && !is_connected(session))
-			evict(mds, session, "it was mounted again");
+			session_evict(mds, session, "it was mounted again");
 	}
 
 	Sheen__ClientRecord record = SHEEN__CLIENT_RECORD__INIT;
@@ -158,7 +165,7 @@ struct session *session_begin(struct mds *mds, const Sheen__Mount *in)
 	record.name = in->name;
 	record.instance = in->instance;
 	session = add_session(mds, mds_new_id(mds), message_copy(&record.base));
-	journal_put(&mds->journal, record_key_1(TAG_CLIENT, session->node.key), &record.base);
+	session_save(mds, session);
 	log_info("client %" PRIu64 " (%s) joined", session->node.key, in->name);
 	return session;
 }
@@ -180,7 +187,7 @@ MAY_WAIT int session_call(struct mds *mds, struct session *session, struct lnet_
 		if (mds->stopping)
 			return -ECANCELED;
 		if (!session->ended && clock_now() >= lapses_at(mds, session, began))
-			evict(mds, session, "it is silent, and others wait for it");
+			session_evict(mds, session, "it is silent, and others wait for it");
 		if (session->ended)
 			return -ESHUTDOWN;
 
@@ -211,7 +218,7 @@ void session_tick(struct mds *mds)
 	for (uint64_t id = 0; (session = first_from(mds, id + 1));) {
 		id = session->node.key;
 		if (now > session->heard + patience)
-			evict(mds, session, "it has long been silent");
+			session_evict(mds, session, "it has long been silent");
 	}
 }
 
@@ -248,7 +255,8 @@ MAY_WAIT void session_await_reclaims(struct mds *mds)
 			if (!session->absent)
 				continue;
 			if (clock_now() >= lapses_at(mds, session, 0))
-				evict(mds, session, "it did not come back after the restart");
+				session_evict(mds, session,
+					      "it did not come back after the restart");
 			else
 				deadline = min_u64(deadline, lapses_at(mds, session, 0));
 		}

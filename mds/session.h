@@ -16,6 +16,8 @@ struct session {
 	bool absent; /* it has yet to reclaim in this epoch */
 	bool ended;
 	struct list holders;
+	size_t owned; /* inodes */
+	struct mutex logging;
 	struct tree answers;
 	uint64_t lowest_open;
 };
@@ -35,6 +37,8 @@ void session_heard(struct session *session, struct lnet_conn *conn, bool prefer)
 /* The session of a mount, made if this is not a repeat. */
 struct session *session_begin(struct mds *mds, const Sheen__Mount *in);
 void session_reclaimed(struct mds *mds, struct session *session);
+void session_save(struct mds *mds, struct session *session);
+void session_evict(struct mds *mds, struct session *session, const char *why);
 /* The client has sent all that it had, and leaves. */
 void session_end(struct mds *mds, struct session *session);
 

@@ -4,6 +4,21 @@
 
 #include "mds/dir.h"
 
+struct txn txn_begin(struct lnet_request *request, const Sheen__Context *context)
+{
+	return (struct txn){ .mds = request->owner,
+			     .request = request,
+			     .context = context,
+			     .directory = SHEEN__GRANT__INIT,
+			     .grant = SHEEN__GRANT__INIT,
+			     .pending_mtime = SHEEN__TIME__INIT };
+}
+
+uint64_t txn_time(const struct txn *txn)
+{
+	return txn->entry ? txn->entry->time : clock_wall();
+}
+
 void txn_await_journal(struct txn *txn)
 {
 	txn->position = journal_position(&txn->mds->journal);
@@ -17,8 +32,10 @@ static void add_pin(struct txn *txn, struct inode *inode)
 
 MAY_WAIT int txn_pin(struct txn *txn, uint64_t ino, struct inode **out)
 {
-	int err = inode_get(txn->mds, ino, out);
+	int err = txn->entry ? 0 : lease_disown(txn->mds, ino, txn->session);
 
+	if (!err)
+		err = inode_get(txn->mds, ino, out);
 	if (err)
 		txn_await_journal(txn);
 	else
@@ -39,8 +56,8 @@ MAY_WAIT int txn_pin_directory(struct txn *txn, uint64_t ino, struct inode **out
 
 struct inode *txn_create_inode(struct txn *txn, uint32_t mode)
 {
-	Sheen__Time now = time_from_nanoseconds(clock_wall());
-	struct inode *inode = inode_create(txn->mds, mode, &now);
+	struct inode *inode =
+		inode_create(txn->mds, txn->entry ? txn->entry->new_ino : 0, mode, txn_time(txn));
 
 	add_pin(txn, inode);
 	return inode;
@@ -49,7 +66,7 @@ struct inode *txn_create_inode(struct txn *txn, uint32_t mode)
 static void drop_holds(struct txn *txn)
 {
 	while (txn->claim_count)
-		lease_unclaim(txn->mds, txn->claims[--txn->claim_count]);
+		(txn->entry ? lease_put : lease_unclaim)(txn->mds, txn->claims[--txn->claim_count]);
 	while (txn->pin_count) {
 		struct inode *inode = txn->pins[--txn->pin_count];
 
@@ -79,39 +96,52 @@ int txn_check(const struct txn *txn)
 	return txn->session->ended ? -ESHUTDOWN : 0;
 }
 
-static MAY_WAIT struct lease *claim(struct txn *txn, uint64_t ino)
+static MAY_WAIT int claim(struct txn *txn, uint64_t ino, struct lease **out)
 {
-	struct lease *lease = lease_claim(txn->mds, ino);
+	int err = txn->entry ? 0 : lease_disown(txn->mds, ino, NULL);
+
+	if (err)
+		return err;
+
+	struct lease *lease = txn->entry ? lease_get(txn->mds, ino) : lease_claim(txn->mds, ino);
 
 	assert(txn->claim_count < TXN_MAX_CLAIMS);
-	txn->claims[txn->claim_count++] = lease;
-	return lease;
+	*out = txn->claims[txn->claim_count++] = lease;
+	return txn->entry && (!lease->owner || lease->owner->session != txn->session) ? -ENOLCK : 0;
 }
 
 MAY_WAIT int txn_claim(struct txn *txn, uint64_t ino, struct lease **lease, struct inode **inode)
 {
-	*lease = claim(txn, ino);
-	return txn_pin(txn, ino, inode);
+	int err = claim(txn, ino, lease);
+
+	return err ? err : txn_pin(txn, ino, inode);
 }
 
-/* Zeros and repeats are skipped. */
-static MAY_WAIT int claim_in_order(struct txn *txn, const uint64_t *inos, size_t count)
+/* Recalls the attributes of @ino, and those of the names that lie in it. */
+static MAY_WAIT int claim_for_names(struct txn *txn, uint64_t ino, const struct name *names,
+				    size_t count)
 {
-	for (uint64_t last = 0;;) {
-		uint64_t next = 0;
+	ProtobufCBinaryData within[2];
+	size_t found = 0;
+	struct lease *lease;
+	int err = claim(txn, ino, &lease);
 
-		for (size_t i = 0; i < count; i++)
-			if (inos[i] > last && (!next || inos[i] < next))
-				next = inos[i];
-		if (!next)
-			return 0;
+	assert(count <= ARRAY_SIZE(within));
+	for (size_t i = 0; i < count; i++)
+		if (names[i].parent == ino)
+			within[found++] = names[i].text;
+	return err ? err : lease_recall_names(txn->mds, lease, txn->session, within, found);
+}
 
-		int err = lease_recall_attributes(txn->mds, claim(txn, next), txn->session);
+/* The least of @inos that is greater than @last, or 0. */
+static uint64_t next_in_order(const uint64_t *inos, size_t count, uint64_t last)
+{
+	uint64_t next = 0;
 
-		if (err)
-			return err;
-		last = next;
-	}
+	for (size_t i = 0; i < count; i++)
+		if (inos[i] > last && (!next || inos[i] < next))
+			next = inos[i];
+	return next;
 }
 
 /* -EAGAIN if the name no longer leads to @expected, when that matters. */
@@ -145,10 +175,10 @@ MAY_WAIT int txn_claim_names(struct txn *txn, struct name *names, size_t count, 
 			inos[2 + i] = names[i].parent;
 			err = children
 				      ? dir_find(txn->mds, names[i].parent, names[i].text, &inos[i])
-				      : dir_check_name(names[i].text);
+				      : change_check_name(names[i].text);
 		}
-		if (!err)
-			err = claim_in_order(txn, inos, ARRAY_SIZE(inos));
+		for (uint64_t ino = 0; !err && (ino = next_in_order(inos, ARRAY_SIZE(inos), ino));)
+			err = claim_for_names(txn, ino, names, count);
 		for (size_t i = 0; !err && i < count; i++)
 			err = read_name(txn, &names[i], children ? &inos[i] : NULL);
 	} while (err == -EAGAIN);
@@ -166,11 +196,7 @@ void txn_report(struct txn *txn, struct inode *inode)
 
 void txn_save(struct txn *txn, struct inode *inode, bool modified)
 {
-	Sheen__Time now = time_from_nanoseconds(clock_wall());
-
-	time_assign(inode->record->ctime, &now);
-	if (modified)
-		time_assign(inode->record->mtime, &now);
+	change_touch(inode->record, txn_time(txn), modified);
 	inode_save(txn->mds, inode);
 	txn_report(txn, inode);
 }
@@ -195,6 +221,7 @@ Sheen__InodeReply *txn_build_reply(struct txn *txn)
 	reply.inodes = pointers;
 	reply.n_inodes = txn->reported_count;
 	reply.existed = txn->existed;
+	reply.directory = txn->directory.names ? &txn->directory : NULL;
 	return message_copy(&reply.base);
 }
 
@@ -212,17 +239,21 @@ void txn_add_grants(struct txn *txn, Sheen__InodeReply *reply)
 	enum opcode opcode = txn->request->opcode;
 
 	reply->map = mds->super->map;
-	if (!reply->n_inodes || txn->session->ended || opcode == OP_REMOVE || opcode == OP_RENAME)
+	if (!reply->n_inodes || txn->session->ended || opcode == OP_REMOVE || opcode == OP_RENAME ||
+	    opcode == OP_LOG)
 		return;
 
 	Sheen__InodeState *state = reply->inodes[0];
+	Sheen__Grant *grant = state->grant = xmemdup(&txn->grant, sizeof(*grant));
+
+	if (grant->covered)
+		return;
+
 	struct holder *holder = lease_hold(mds, state->inode->ino, txn->session);
-	Sheen__Grant *grant = xmemdup(&txn->grant, sizeof(*grant));
 
 	/* A stored answer may be out of date, so it makes a holder and no more. */
 	if (txn->reported_count)
 		lease_grant(mds, holder, has_claimed(txn, holder->lease), grant);
 	else
 		grant->sequence = holder->sequence = ++mds->sequence;
-	state->grant = grant;
 }

@@ -1,6 +1,9 @@
 /*
  * One request's hold on the namespace: its claims, its pinned inodes and its reply. The service
  * makes it, runs the handler, and finishes it; a handler that fails must have changed nothing.
+ *
+ * The same handlers apply the entries of a client's log. There a claim waits for nothing, and fails
+ * with -ENOLCK unless the client owns the inode.
  */
 #pragma once
 
@@ -14,8 +17,9 @@ struct txn {
 	struct mds *mds;
 	struct lnet_request *request;
 	const Sheen__Context *context;
-	struct session *session; /* NULL for calls outside a session */
-	uint64_t position;	 /* what the journal must reach before the reply */
+	struct session *session;      /* NULL for calls outside a session */
+	uint64_t position;	      /* what the journal must reach before the reply */
+	const Sheen__LogEntry *entry; /* that is being applied, or NULL */
 
 	struct lease *claims[TXN_MAX_CLAIMS];
 	size_t claim_count;
@@ -28,6 +32,7 @@ struct txn {
 	struct inode *reported[TXN_MAX_CLAIMS];
 	size_t reported_count;
 	bool existed;
+	Sheen__Grant directory; /* of a lookup */
 	/* For the first of the inodes. */
 	Sheen__Grant grant;
 	uint64_t pending_size;
@@ -42,7 +47,11 @@ struct name {
 	struct inode *child; /* NULL if the name is free */
 };
 
-/* Pins until the transaction ends. -ESTALE if there is no such inode. */
+/* Nanoseconds since 1970. */
+uint64_t txn_time(const struct txn *txn);
+
+/* Pins until the transaction ends, once its owner's log has landed. -ESTALE if there is no such
+ * inode. */
 MAY_WAIT int txn_pin(struct txn *txn, uint64_t ino, struct inode **out);
 MAY_WAIT int txn_pin_directory(struct txn *txn, uint64_t ino, struct inode **out);
 struct inode *txn_create_inode(struct txn *txn, uint32_t mode);
@@ -69,6 +78,7 @@ void txn_reply(struct txn *txn, const ProtobufCMessage *reply);
 void txn_await_journal(struct txn *txn);
 
 /* For the service. */
+struct txn txn_begin(struct lnet_request *request, const Sheen__Context *context);
 Sheen__InodeReply *txn_build_reply(struct txn *txn);
 void txn_add_grants(struct txn *txn, Sheen__InodeReply *reply);
 void txn_release(struct txn *txn);

@@ -5,12 +5,15 @@
 
 #include "proto/files.pb-c.h"
 #include "proto/locks.pb-c.h"
+#include "proto/log.pb-c.h"
 #include "proto/mds.pb-c.h"
 #include "proto/oss.pb-c.h"
 
 /* The most pieces in one call to an OST, and the multiple at which each starts in bulk data. */
 #define OPS_MAX_PIECES 256
 #define OPS_PIECE_ALIGN 4096
+/* The most entries of a log in one call. */
+#define OPS_MAX_LOG_ENTRIES 512
 
 /*
  * X(NAME, number, request, reply, urgent). Numbers below 16 are lnet's own. An urgent call is one
@@ -46,9 +49,14 @@
 	X(UNLOCK,         41, unlock,             empty,          true) \
 	X(LIST_LOCKS,     42, list_locks,         list_locks_reply, false) \
 	X(RECLAIM_LOCKS,  43, reclaim_locks,      empty,          true) \
+	X(LOG,            50, log,                inode_reply,    true) \
+	X(RESERVE,        51, reserve,            reserve_reply,  false) \
+	X(ACCESS,         52, access,             empty,          false) \
 	X(RECALL,         64, recall,             empty,          false) \
 	X(GLIMPSE,        65, glimpse,            glimpse_reply,  true) \
 	X(LOCK_NOTICE,    66, lock_notice,        lock_notice_reply, true) \
+	X(UNCOVER,        70, notice,             uncover_reply,  true) \
+	X(DISOWN,         71, notice,             empty,          false) \
 	X(WRITE,          96, write,              write_reply,    false) \
 	X(READ,           97, read,               read_reply,     false) \
 	X(CUT,            98, cut,                cut_reply,      false) \

@@ -16,6 +16,11 @@ struct core *core_create(const struct core_config *config)
 	list_init(&core->lanes);
 	list_init(&core->open_changes);
 	list_init(&core->releases);
+	list_init(&core->remembered);
+	list_init(&core->log);
+	waitq_init(&core->log_wanted);
+	waitq_init(&core->log_moved);
+	mutex_init(&core->reserving);
 	list_init(&core->clean_chunks);
 	list_init(&core->uncommitted);
 	waitq_init(&core->session_changed);
@@ -30,6 +35,8 @@ void core_destroy(struct core *core)
 {
 	locks_state_free(core);
 	node_free_all(core);
+	free(core->read_inos);
+	free(core->read_times);
 	target_free_all(core);
 	list_for_each(lane, &core->lanes, struct lane, in_core)
 		free(lane);

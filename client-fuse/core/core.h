@@ -43,6 +43,7 @@ struct core_config {
 	struct nid_list mds;
 	const char *fsname, *subdir;
 	const char *name; /* a new client with the name of a dead one replaces it at once */
+	bool no_access_times;
 	struct core_hooks hooks;
 };
 
@@ -108,6 +109,9 @@ MAY_WAIT int core_rename(struct core *core, const struct caller *caller, uint64_
 /* Some of the entries after @cookie. The caller frees the page with message_free. */
 MAY_WAIT int core_readdir(struct core *core, const struct caller *caller, uint64_t ino,
 			  uint64_t cookie, Sheen__ReaddirReply **page);
+
+/* Makes this client's changes so far durable, and reports once if the directory lost one. */
+MAY_WAIT int core_sync_directory(struct core *core, uint64_t ino);
 
 /* ---- Files */
 

@@ -1,4 +1,5 @@
 /* Joining, staying and leaving: the calls that concern the session itself. */
+#include "client-fuse/core/access.h"
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/locks.h"
@@ -93,7 +94,7 @@ static MAY_WAIT void rejoin(struct core *core)
 	core->state = SESSION_REJOINING;
 	core->era++;
 	core->client = 0;
-	core->sequence_floor = 0;
+	core->sequence_floor = core->next_ino = core->end_ino = 0;
 	target_forget_grants(core);
 	locks_lose_all(core);
 	lease_lose_all(core);
@@ -237,6 +238,22 @@ MAY_WAIT int core_join(struct core *core, struct error *error)
 	return 0;
 }
 
+/* One try: access times are not worth a wait. */
+static MAY_WAIT void report_last_reads(struct core *core, uint64_t deadline)
+{
+	SCOPED(message) Sheen__Access *request = access_take_report(core);
+
+	if (!request || core->mds_away)
+		return;
+
+	struct lnet_call call = { .opcode = OP_ACCESS,
+				  .request = &request->base,
+				  .deadline = deadline };
+
+	if (!call_mds(core, &call))
+		message_free(call.reply);
+}
+
 MAY_WAIT void core_leave(struct core *core)
 {
 	CORE_ENTER(core);
@@ -245,7 +262,9 @@ MAY_WAIT void core_leave(struct core *core)
 				  .request = &request.base,
 				  .deadline = clock_now() + GOODBYE };
 
-	core->draining = core->left = true;
+	core->draining = true;
+	report_last_reads(core, call.deadline);
+	core->left = true;
 	/* A client that leaves writes half done stays on record, so that its files get settled. */
 	if (core->uncommitted_count)
 		log_error("leaving with %u files not written out; their last writes are lost",

@@ -5,6 +5,7 @@
 #include "client-fuse/core/cache.h"
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/locks.h"
+#include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
 
 static struct range whole_pages(struct range range)
@@ -79,30 +80,73 @@ MAY_WAIT void lease_await_readers(struct node *node, struct range range)
 		waitq_wait(&node->changed, NEVER);
 }
 
-void lease_accept(struct node *node, const Sheen__Grant *grant)
+static void take_ownership(struct node *node)
+{
+	node->owned = node->attributes = true;
+	node->directory.leased = node->directory.complete = S_ISDIR(node->record->mode);
+}
+
+bool lease_accept(struct node *node, const Sheen__Grant *grant)
 {
 	struct range range = { grant->start, grant->end };
 
+	node->registered = true;
 	node->sequence = max_u64(node->sequence, grant->sequence);
 	if (grant->sequence <= node->recalled)
-		return;
+		return false;
 	node->held = true;
 	node->attributes |= grant->attributes;
+	node->directory.leased |= grant->names;
+	if (grant->owned && node->record)
+		take_ownership(node);
 	if (range.start >= range.end)
-		return;
+		return true;
 	ranges_add(&node->readable, range);
 	if (!grant->write)
-		return;
+		return true;
 	ranges_add(&node->writable, range);
 	if (node->write_epoch != node->core->epoch || grant->sequence > node->write_grant) {
 		node->write_epoch = node->core->epoch;
 		node->write_grant = grant->sequence;
 	}
+	return true;
+}
+
+void lease_accept_cover(struct node *node, struct node *dir, const Sheen__Grant *grant)
+{
+	if (grant->sequence <= node->recalled || node->cover || S_ISDIR(node->record->mode))
+		return;
+	node->cover = node_ref(dir);
+	dir->directory.covering++;
+	node->attributes = node->was_covered = true;
+	ranges_add(&node->readable, RANGE_ALL);
+}
+
+void lease_assume_birthright(struct node *node, bool write)
+{
+	node->held = node->registered = true;
+	take_ownership(node);
+	if (!write)
+		return;
+	ranges_add(&node->readable, RANGE_ALL);
+	ranges_add(&node->writable, RANGE_ALL);
+	node->write_epoch = node->core->epoch;
+}
+
+static void end_cover(struct node *node)
+{
+	SCOPED(node) struct node *dir = node->cover;
+
+	node->cover = NULL;
+	if (dir)
+		dir->directory.covering--;
 }
 
 void lease_drop(struct node *node)
 {
-	node->held = node->attributes = false;
+	node->held = node->attributes = node->owned = node->was_covered = false;
+	end_cover(node);
+	directory_forget_all(node);
 	ranges_cleanup(&node->readable);
 	ranges_cleanup(&node->writable);
 	ranges_cleanup(&node->recalled_readable);
@@ -145,8 +189,14 @@ static MAY_WAIT void give_up(struct node *node, const Sheen__Recall *recall)
 	struct range range = { recall->start, max_u64(recall->start, recall->end) };
 	struct range dropped = recall->keep_reading ? (struct range){ 0 } : range;
 
-	if (recall->attributes)
+	if (recall->attributes) {
 		node->attributes = false;
+		directory_forget_listing(node);
+	}
+	for (size_t i = 0; i < recall->n_names; i++)
+		directory_forget(node, recall->names[i]);
+	if (recall->all_names)
+		directory_forget_all(node);
 	move_range(&node->writable, &node->recalled_writable, range);
 	move_range(&node->readable, &node->recalled_readable, dropped);
 
@@ -175,12 +225,55 @@ static MAY_WAIT int serve_recall(struct core *core, const Sheen__Recall *recall)
 	if (node->recalling && !recall->unlinked)
 		return -EAGAIN;
 	node->recalled = max_u64(node->recalled, recall->sequence);
+	node->registered = true;
 	if (recall->unlinked)
 		node_mark_unlinked(node);
 	else
 		give_up(node, recall);
 	/* What could not be flushed must not be taken for flushed. */
 	return core->stopping ? -ECANCELED : 0;
+}
+
+/* A repeat gets the same answer, or one that does no harm. */
+static void uncover(struct node *node, Sheen__UncoverReply *reply)
+{
+	reply->covered = node->was_covered;
+	node->held |= node->was_covered;
+	node->registered |= node->was_covered;
+	end_cover(node);
+}
+
+static MAY_WAIT int take_notice(struct lnet_request *request, Sheen__UncoverReply *reply)
+{
+	const Sheen__Notice *notice = request->in;
+	struct core *core = request->owner;
+
+	CORE_ENTER(core);
+	if (notice->epoch != core->epoch || !notice->ino)
+		return -ESTALE;
+
+	SCOPED(node) struct node *node = node_get(core, notice->ino);
+
+	node->recalled = max_u64(node->recalled, notice->sequence);
+	if (request->opcode == OP_UNCOVER) {
+		uncover(node, reply);
+		return 0;
+	}
+	node->owned = false;
+	log_flush(core);
+	return core->stopping ? -ECANCELED : 0;
+}
+
+static MAY_WAIT int serve_notice(struct lnet_request *request)
+{
+	Sheen__UncoverReply uncovered = SHEEN__UNCOVER_REPLY__INIT;
+	Sheen__Empty disowned = SHEEN__EMPTY__INIT;
+	int err = take_notice(request, &uncovered);
+
+	if (!err)
+		lnet_reply(request,
+			   request->opcode == OP_UNCOVER ? &uncovered.base : &disowned.base);
+	return err;
 }
 
 static Sheen__GlimpseReply glimpse(struct core *core, const Sheen__Glimpse *in, Sheen__Time *time)
@@ -207,6 +300,8 @@ MAY_WAIT int lease_serve(struct lnet_request *request)
 		lnet_reply(request, &reply.base);
 		return 0;
 	}
+	if (request->opcode == OP_UNCOVER || request->opcode == OP_DISOWN)
+		return serve_notice(request);
 	if (request->opcode == OP_LOCK_NOTICE)
 		return locks_serve(request);
 	if (request->opcode != OP_RECALL)
@@ -245,6 +340,9 @@ Sheen__Holding *lease_describe(const struct node *node)
 	holding->ino = node->node.key;
 	/* A recall that is under way may not have reached the user's cache yet. */
 	holding->attributes = node->attributes || node->recalling;
+	holding->names = node->directory.leased;
+	holding->covers = node->directory.covering;
+	holding->owned = node->owned || log_has_changes_of(node);
 	holding->readable =
 		pairs_of(&node->readable, &node->recalled_readable, &holding->n_readable);
 	holding->writable =
@@ -257,6 +355,7 @@ MAY_WAIT void lease_lose_all(struct core *core)
 	struct node *node;
 
 	node_restart_sequences(core);
+	log_abandon(core);
 	for (uint64_t ino = 0; (node = node_after(core, ino));) {
 		ino = node_ref(node)->node.key;
 		flush_abandon(node);

@@ -25,13 +25,17 @@ bool lease_pin_holds(const struct pin *pin);
 /* Waits for the reads of @range that are under way now. */
 MAY_WAIT void lease_await_readers(struct node *node, struct range range);
 
-void lease_accept(struct node *node, const Sheen__Grant *grant);
+/* Tells whether the grant holds, or a recall has overtaken it. */
+bool lease_accept(struct node *node, const Sheen__Grant *grant);
+void lease_accept_cover(struct node *node, struct node *dir, const Sheen__Grant *grant);
+/* What the maker of an inode has from its birth in the log. */
+void lease_assume_birthright(struct node *node, bool write);
 /* Forgets all that is held of a node, and what is cached under it. */
 void lease_drop(struct node *node);
 /* Has the core's user drop the attributes if so asked, and its bytes of @range. */
 MAY_WAIT void lease_drop_user_cache(struct node *node, bool attributes, struct range range);
 
-/* Answers the MDS's recalls and glimpses. It enters the monitor itself. */
+/* Answers the MDS's recalls, notices and glimpses. It enters the monitor itself. */
 MAY_WAIT int lease_serve(struct lnet_request *request);
 
 /* What to reclaim, for message_free; or NULL for nothing. */

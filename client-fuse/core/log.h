@@ -1,11 +1,38 @@
-/* The client's log of changes. */
+/*
+ * The log: changes that this client has made by itself, to inodes that it owns, on their way to the
+ * MDS. They leave in order and in batches, within LOG_DELAY or as soon as anybody waits for them.
+ * An entry has landed once the MDS has made it durable. Only an eviction loses one.
+ */
 #pragma once
 
 #include "client-fuse/core/node.h"
+#include "proto/log.pb-c.h"
 
-/* Waits until the MDS has every change so far that touches @node. */
+#define LOG_DELAY (50 * MSEC)
+
+/*
+ * Waits until an entry may be added, with a new inode number if @makes_inode: while the lease has
+ * lapsed, or the log is long or behind. That holds until the caller next waits.
+ */
+MAY_WAIT int log_make_room(struct core *core, const struct caller *caller, bool makes_inode);
+uint64_t log_take_ino(struct core *core);
+/* Copies @entry, and keeps the @count nodes that it touches. Of those, NULLs are skipped. */
+void log_add(struct core *core, const struct caller *caller, Sheen__LogEntry entry,
+	     struct node *const *nodes, size_t count);
+
+static inline bool log_has_changes_of(const struct node *node)
+{
+	return node->logged > node->core->landed;
+}
+
+/* Gives a record that has come from the MDS the changes that have yet to land there. */
+void log_carry_over(const struct node *node, Sheen__Inode *record);
+
+/* Waits until every change so far that touches @node has landed or is lost. */
 MAY_WAIT void log_await_node(struct node *node);
-/* Waits until it has every change so far. */
+/* The same for every change so far. */
 MAY_WAIT void log_flush(struct core *core);
-/* Tells whether it has them all by @deadline. */
+/* Tells whether none is left by @deadline. */
 MAY_WAIT bool log_drain(struct core *core, uint64_t deadline);
+/* After an eviction, or on stopping. Each node that lost a change has an error to report. */
+void log_abandon(struct core *core);

@@ -1,33 +1,81 @@
 /* Names and attributes. */
 #include <stdio.h>
 
+#include "client-fuse/core/access.h"
 #include "client-fuse/core/file.h"
 #include "client-fuse/core/flush.h"
+#include "client-fuse/core/lease.h"
+#include "client-fuse/core/local.h"
+#include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
+#include "proto/change.h"
 
 static ProtobufCBinaryData bytes_of(const char *text)
 {
 	return (ProtobufCBinaryData){ text ? strlen(text) : 0, (uint8_t *)text };
 }
 
-static MAY_WAIT int look_up(struct core *core, const struct caller *caller, uint64_t parent,
-			    const char *name, struct attributes *out, bool counts)
+/* Sets *found, with a reference, or to NULL if the name is absent. */
+static MAY_WAIT int ask_for_name(struct node *dir, const struct caller *caller,
+				 Sheen__Lookup *request, struct attributes *out,
+				 struct node **found)
+{
+	struct node_call call = { OP_LOOKUP, request, CALL_UNORDERED, out, .dir = dir };
+	uint64_t changes = dir->directory.changes;
+
+	log_await_node(dir);
+
+	int err = node_call(dir->core, caller, &call);
+
+	if (!err && call.named && directory_is_unchanged(dir, changes))
+		directory_set(dir, request->name, call.found);
+	*found = call.found;
+	return err;
+}
+
+/* Sets *found, with a reference. */
+static MAY_WAIT int look_up(struct node *dir, const struct caller *caller, ProtobufCBinaryData name,
+			    struct attributes *out, struct node **found)
 {
 	Sheen__Lookup request = SHEEN__LOOKUP__INIT;
+	struct node *known;
+	int err = change_check_name(name);
 
-	request.parent = parent;
-	request.name = bytes_of(name);
-	return node_call(core, caller,
-			 &(struct node_call){ OP_LOOKUP, &request, .attributes = out,
-					      .counts_lookup = counts });
+	if (!err)
+		err = session_await_lease(dir->core);
+	if (err)
+		return err;
+	if (directory_find(dir, name, &known) == NAME_ABSENT)
+		return -ENOENT;
+	if (known && known->attributes) {
+		*found = node_ref(known);
+		node_describe(known, out);
+		return 0;
+	}
+
+	request.parent = dir->node.key;
+	request.name = name;
+	err = ask_for_name(dir, caller, &request, out, found);
+	/* A recall overtook the cover, so nothing keeps the file from being destroyed. */
+	if (*found && !node_is_held(*found)) {
+		node_put(*found);
+		request.hold = true;
+		err = ask_for_name(dir, caller, &request, out, found);
+	}
+	return err || *found ? err : -ENOENT;
 }
 
 MAY_WAIT int core_lookup(struct core *core, const struct caller *caller, uint64_t parent,
 			 const char *name, struct attributes *out)
 {
 	CORE_ENTER(core);
+	SCOPED(node) struct node *dir = node_get(core, parent);
+	SCOPED(node) struct node *found = NULL;
+	int err = look_up(dir, caller, bytes_of(name), out, &found);
 
-	return look_up(core, caller, parent, name, out, true);
+	if (!err)
+		node_count_lookup(found);
+	return err;
 }
 
 MAY_WAIT int core_getattr(struct core *core, const struct caller *caller, uint64_t ino,
@@ -84,6 +132,11 @@ MAY_WAIT int core_setattr(struct core *core, const struct caller *caller, uint64
 	/* Or the commit of an earlier write would set the time again. */
 	if (request.mtime)
 		flush_node(node);
+
+	int err = local_setattr(node, caller, &request, out);
+
+	if (err != LOCAL_DECLINED)
+		return err;
 	return node_call(core, caller,
 			 &(struct node_call){ OP_SETATTR, &request, CALL_ONCE, .attributes = out });
 }
@@ -103,13 +156,26 @@ int core_readlink(struct core *core, uint64_t ino, char target[INODE_MAX_SYMLINK
 		return -EINVAL;
 	memcpy(target, text.data, text.len);
 	target[text.len] = 0;
+	access_note(node);
 	return 0;
+}
+
+/* Has the MDS change a name. */
+static MAY_WAIT int change_name(struct node *dir, ProtobufCBinaryData name,
+				const struct caller *caller, struct node_call *call)
+{
+	directory_begin_change(dir, name);
+	int err = node_call(dir->core, caller, call);
+
+	directory_end_change(dir);
+	return err;
 }
 
 MAY_WAIT int core_make(struct core *core, const struct caller *caller, uint64_t parent,
 		       const char *name, struct new_inode *what, struct attributes *out)
 {
 	CORE_ENTER(core);
+	SCOPED(node) struct node *dir = node_get(core, parent);
 	Sheen__Create request = SHEEN__CREATE__INIT;
 	struct node_call call = { OP_CREATE, &request, CALL_ONCE, out, .counts_lookup = true };
 
@@ -122,53 +188,53 @@ MAY_WAIT int core_make(struct core *core, const struct caller *caller, uint64_t 
 	request.exclusive = what->exclusive;
 	request.write = what->write;
 
-	int err = node_call(core, caller, &call);
+	int err = local_create(dir, caller, &request, out);
 
+	if (err == LOCAL_DECLINED)
+		err = change_name(dir, request.name, caller, &call);
 	what->existed = call.existed;
 	return err;
 }
 
 /* A new name must not become durable before the bytes that it publishes. */
-static MAY_WAIT int flush_for_publishing(struct core *core, uint64_t ino)
+static MAY_WAIT int flush_for_publishing(struct node *node)
 {
-	SCOPED(node) struct node *node = NULL;
-
-	if (node_get_known(core, ino, &node))
-		return 0;
+	if (node->record && S_ISDIR(node->record->mode))
+		return flush_closed_files(node->core);
 	flush_node(node);
 	return flush_report_loss(node);
 }
 
-static MAY_WAIT int flush_name(struct core *core, const struct caller *caller, uint64_t parent,
-			       const char *name)
+static MAY_WAIT int flush_name(struct node *dir, const struct caller *caller,
+			       ProtobufCBinaryData name)
 {
-	struct attributes found;
+	SCOPED(node) struct node *found = NULL;
+	struct attributes attributes;
 
-	if (!core->uncommitted_count && list_empty(&core->losses))
+	if (!dir->core->uncommitted_count && list_empty(&dir->core->losses))
 		return 0;
 
-	int err = look_up(core, caller, parent, name, &found, false);
+	int err = look_up(dir, caller, name, &attributes, &found);
 
-	if (err)
-		return err;
-	return S_ISDIR(found.stat.st_mode) ? flush_closed_files(core)
-					   : flush_for_publishing(core, found.stat.st_ino);
+	return err ? err : flush_for_publishing(found);
 }
 
 MAY_WAIT int core_link(struct core *core, const struct caller *caller, uint64_t ino,
 		       uint64_t parent, const char *name, struct attributes *out)
 {
 	CORE_ENTER(core);
+	SCOPED(node) struct node *dir = node_get(core, parent);
+	SCOPED(node) struct node *node = node_get(core, ino);
 	Sheen__AddLink request = SHEEN__ADD_LINK__INIT;
-	int err = flush_for_publishing(core, ino);
+	int err = flush_for_publishing(node);
 
 	if (err)
 		return err;
 	request.ino = ino;
 	request.parent = parent;
 	request.name = bytes_of(name);
-	return node_call(
-		core, caller,
+	return change_name(
+		dir, request.name, caller,
 		&(struct node_call){ OP_LINK, &request, CALL_ONCE, out, .counts_lookup = true });
 }
 
@@ -176,13 +242,19 @@ MAY_WAIT int core_remove(struct core *core, const struct caller *caller, uint64_
 			 const char *name, bool directory)
 {
 	CORE_ENTER(core);
+	SCOPED(node) struct node *dir = node_get(core, parent);
 	Sheen__Remove request = SHEEN__REMOVE__INIT;
 
 	request.parent = parent;
 	request.name = bytes_of(name);
 	request.directory = directory;
-	return node_call(core, caller,
-			 &(struct node_call){ OP_REMOVE, &request, .flags = CALL_ONCE });
+
+	int err = local_remove(dir, caller, &request);
+
+	if (err != LOCAL_DECLINED)
+		return err;
+	return change_name(dir, request.name, caller,
+			   &(struct node_call){ OP_REMOVE, &request, .flags = CALL_ONCE });
 }
 
 MAY_WAIT int core_rename(struct core *core, const struct caller *caller, uint64_t parent,
@@ -190,6 +262,8 @@ MAY_WAIT int core_rename(struct core *core, const struct caller *caller, uint64_
 			 unsigned flags)
 {
 	CORE_ENTER(core);
+	SCOPED(node) struct node *from = node_get(core, parent);
+	SCOPED(node) struct node *to = node_get(core, new_parent);
 	Sheen__Rename request = SHEEN__RENAME__INIT;
 
 	if (flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE))
@@ -201,23 +275,66 @@ MAY_WAIT int core_rename(struct core *core, const struct caller *caller, uint64_
 	request.no_replace = (flags & RENAME_NOREPLACE) != 0;
 	request.exchange = (flags & RENAME_EXCHANGE) != 0;
 
-	int err = flush_name(core, caller, parent, name);
+	int err = flush_name(from, caller, request.name);
 
 	if (!err && request.exchange)
-		err = flush_name(core, caller, new_parent, new_name);
-	if (err)
+		err = flush_name(to, caller, request.new_name);
+	if (!err)
+		err = local_rename(from, to, caller, &request);
+	if (err != LOCAL_DECLINED)
 		return err;
-	return node_call(core, caller,
-			 &(struct node_call){ OP_RENAME, &request, .flags = CALL_ONCE });
+
+	directory_begin_change(to, request.new_name);
+	err = change_name(from, request.name, caller,
+			  &(struct node_call){ OP_RENAME, &request, .flags = CALL_ONCE });
+	directory_end_change(to);
+	return err;
+}
+
+static MAY_WAIT int ask_for_page(struct node *dir, const struct caller *caller, uint64_t cookie,
+				 Sheen__ReaddirReply **page)
+{
+	Sheen__Readdir request = SHEEN__READDIR__INIT;
+	uint64_t changes = dir->directory.changes;
+
+	request.ino = dir->node.key;
+	request.cookie = cookie;
+	log_await_node(dir);
+
+	int err = session_call(dir->core, caller, OP_READDIR, &request, CALL_UNORDERED, page);
+
+	if (!err && (*page)->grant && lease_accept(dir, (*page)->grant) &&
+	    directory_is_unchanged(dir, changes))
+		directory_keep_page(dir, cookie, *page);
+	return err;
 }
 
 MAY_WAIT int core_readdir(struct core *core, const struct caller *caller, uint64_t ino,
 			  uint64_t cookie, Sheen__ReaddirReply **page)
 {
 	CORE_ENTER(core);
-	Sheen__Readdir request = SHEEN__READDIR__INIT;
+	SCOPED(node) struct node *dir = node_get(core, ino);
+	int err = session_await_lease(core);
 
-	request.ino = ino;
-	request.cookie = cookie;
-	return session_call(core, caller, OP_READDIR, &request, 0, page);
+	if (err)
+		return err;
+
+	const Sheen__ReaddirReply *known = directory_find_page(dir, cookie);
+
+	if (known)
+		*page = message_copy(&known->base);
+	else
+		err = ask_for_page(dir, caller, cookie, page);
+	if (!err)
+		access_note(dir);
+	return err;
+}
+
+MAY_WAIT int core_sync_directory(struct core *core, uint64_t ino)
+{
+	CORE_ENTER(core);
+	SCOPED(node) struct node *dir = node_get(core, ino);
+
+	log_flush(core);
+	return flush_report_loss(dir);
 }

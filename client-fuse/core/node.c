@@ -1,7 +1,9 @@
 #include "client-fuse/core/node.h"
 
+#include "client-fuse/core/access.h"
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/lease.h"
+#include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
 #include "common/log.h"
 
@@ -34,7 +36,7 @@ static void send_releases(void *arg)
 			list_remove(&release->in_core);
 			free(release);
 		}
-		session_call(core, NULL, OP_RELEASE, &request, CALL_ONE_ERA, NULL);
+		session_call(core, NULL, OP_RELEASE, &request, CALL_ONE_ERA | CALL_UNORDERED, NULL);
 	}
 	core->releasing = false;
 }
@@ -48,8 +50,9 @@ static void release_to_mds(struct node *node)
 	/* A grant that is still on its way and that this release ends must not be believed. */
 	node->recalled = release.sequence;
 	lease_drop(node);
-	if (core->stopping)
+	if (core->stopping || !node->registered)
 		return;
+	node->registered = false;
 
 	struct release *queued = xmemdup(&release, sizeof(release));
 
@@ -88,6 +91,7 @@ struct node *node_get(struct core *core, uint64_t ino)
 	sheen__time__init(&node->written_at);
 	waitq_init(&node->changed);
 	list_init(&node->pins);
+	list_init(&node->names);
 	list_init(&node->dirty);
 	list_init(&node->in_uncommitted);
 	list_init(&node->in_losses);
@@ -111,6 +115,7 @@ int node_get_known(struct core *core, uint64_t ino, struct node **out)
 static void free_node(struct node *node)
 {
 	lease_drop(node);
+	directory_forget_child(node);
 	tree_remove(&node->core->nodes, &node->node);
 	message_free(node->record);
 	usage_free(node);
@@ -146,7 +151,10 @@ void core_forget(struct core *core, uint64_t ino, uint64_t lookups)
 	node_put(node);
 }
 
-/* The user may keep an inode long after another node removed its name, so it is not waited for. */
+/*
+ * The user may keep a file long after another node removed its name, so it is not waited for.
+ * Other inodes hold no data, and may be open without the core knowing.
+ */
 static void expire_unlinked(void *arg)
 {
 	struct core *core = ((struct node *)arg)->core;
@@ -158,7 +166,7 @@ static void expire_unlinked(void *arg)
 		uint64_t due = node->looked_up_at + LOOKUP_GRACE;
 		bool forgotten = node->record && !node->lookups;
 
-		if (forgotten)
+		if (forgotten || (node->record && !S_ISREG(node->record->mode)))
 			break;
 		if (clock_now() >= due && node->references == 1) {
 			release_to_mds(node);
@@ -207,7 +215,7 @@ static void describe(const struct node *node, const Sheen__InodeState *state,
 		     struct attributes *out)
 {
 	const Sheen__Inode *record = node->record;
-	Sheen__Time mtime = *record->mtime, ctime = *record->ctime;
+	Sheen__Time atime = access_time(node), mtime = *record->mtime, ctime = *record->ctime;
 	uint64_t size = node_size(node), now = clock_now();
 
 	if (node_is_uncommitted(node))
@@ -227,7 +235,7 @@ static void describe(const struct node *node, const Sheen__InodeState *state,
 		.st_size = (off_t)size,
 		.st_blksize = CORE_MAX_IO,
 		.st_blocks = (blkcnt_t)(usage_bytes(node, size, state) / 512),
-		.st_atim = timespec_of(record->atime),
+		.st_atim = timespec_of(&atime),
 		.st_mtim = timespec_of(&mtime),
 		.st_ctim = timespec_of(&ctime),
 	};
@@ -236,16 +244,26 @@ static void describe(const struct node *node, const Sheen__InodeState *state,
 				 : 0;
 }
 
-/* Replies overtake each other, so a record replaces only an older one. */
-static void take_state(struct node *node, Sheen__InodeState *state)
+void node_describe(const struct node *node, struct attributes *out)
 {
-	if (!node->record || state->inode->change > node->record->change) {
-		message_free(node->record);
-		node->record = state->inode;
-		state->inode = NULL;
-	}
-	if (state->grant)
-		lease_accept(node, state->grant);
+	describe(node, NULL, out);
+}
+
+void node_count_lookup(struct node *node)
+{
+	node->lookups++;
+	node->looked_up_at = clock_now();
+}
+
+/* Replies overtake each other, so a record replaces only an older one. */
+static void take_record(struct node *node, Sheen__InodeState *state)
+{
+	if (node->record && state->inode->change <= node->record->change)
+		return;
+	log_carry_over(node, state->inode);
+	message_free(node->record);
+	node->record = state->inode;
+	state->inode = NULL;
 }
 
 static bool is_sound(const Sheen__InodeReply *reply, const struct node_call *call)
@@ -253,7 +271,21 @@ static bool is_sound(const Sheen__InodeReply *reply, const struct node_call *cal
 	for (size_t i = 0; i < reply->n_inodes; i++)
 		if (!inode_is_sound(reply->inodes[i]->inode))
 			return false;
-	return reply->n_inodes || !call->attributes;
+	return reply->n_inodes || !call->attributes || call->dir;
+}
+
+static void take_first(struct node *node, const Sheen__InodeState *state, struct node_call *call)
+{
+	if (state->grant && !state->grant->covered)
+		lease_accept(node, state->grant);
+	else if (state->grant && call->named)
+		lease_accept_cover(node, call->dir, state->grant);
+	if (call->attributes)
+		describe(node, state, call->attributes);
+	if (call->counts_lookup)
+		node_count_lookup(node);
+	if (call->dir)
+		call->found = node_ref(node);
 }
 
 MAY_WAIT int node_call(struct core *core, const struct caller *caller, struct node_call *call)
@@ -263,13 +295,15 @@ MAY_WAIT int node_call(struct core *core, const struct caller *caller, struct no
 
 	if (err)
 		return err;
-	if (!is_sound(reply, call)) {
+	if (!is_sound(reply, call) || reply->logged > core->logged) {
 		log_error("the MDS answered %s with a malformed inode",
 			  op_find(call->opcode)->name);
 		return -EIO;
 	}
 	core->map = max_u64(core->map, reply->map);
+	core->landed = max_u64(core->landed, reply->logged);
 	call->existed = reply->existed;
+	call->named = call->dir && reply->directory && lease_accept(call->dir, reply->directory);
 	for (size_t i = 0; i < reply->n_inodes; i++) {
 		Sheen__InodeState *state = reply->inodes[i];
 
@@ -279,13 +313,9 @@ MAY_WAIT int node_call(struct core *core, const struct caller *caller, struct no
 
 		SCOPED(node) struct node *node = node_get(core, state->inode->ino);
 
-		take_state(node, state);
-		if (i == 0 && call->attributes)
-			describe(node, state, call->attributes);
-		if (i == 0 && call->counts_lookup) {
-			node->lookups++;
-			node->looked_up_at = clock_now();
-		}
+		take_record(node, state);
+		if (i == 0)
+			take_first(node, state, call);
 	}
 	return 0;
 }
@@ -302,8 +332,9 @@ MAY_WAIT int node_getattr(struct node *node, const struct caller *caller, struct
 		return 0;
 	}
 	request.ino = node->node.key;
-	return node_call(node->core, caller,
-			 &(struct node_call){ OP_GETATTR, &request, .attributes = out });
+	return node_call(
+		node->core, caller,
+		&(struct node_call){ OP_GETATTR, &request, CALL_UNORDERED, .attributes = out });
 }
 
 void node_restart_sequences(struct core *core)
@@ -319,6 +350,8 @@ void node_free_all(struct core *core)
 {
 	struct node *node;
 
+	for (node = node_after(core, 0); node; node = node_after(core, node->node.key))
+		node->cover = NULL;
 	while ((node = node_after(core, 0)))
 		free_node(node);
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client-fuse/core/state.h"
+#include "client-fuse/core/directory.h"
 #include "client-fuse/core/usage.h"
 
 struct chunk;
@@ -26,7 +26,11 @@ struct node {
 	struct waitq changed; /* a pin went, or a chunk arrived or was written */
 
 	/* lease.c */
-	bool held;	 /* the MDS surely knows that this client has it */
+	bool held;	    /* the MDS surely knows that this client has it */
+	bool registered;    /* the MDS may think so, and is to be told when it no longer does */
+	bool owned;	    /* it may be changed through the log */
+	struct node *cover; /* the directory whose lease covers it, with a reference */
+	bool was_covered;
 	bool attributes; /* the record is current */
 	bool unlinked, expiring;
 	uint64_t sequence, recalled; /* of the latest grant and recall */
@@ -38,6 +42,16 @@ struct node {
 	bool recalling;
 	bool user_cached; /* the core's user may have its bytes */
 	bool user_read;	  /* and has fetched some since it last wrote through its cache */
+
+	/* directory.c */
+	struct directory directory;
+	struct list names; /* that lead to it */
+
+	/* log.c: the last entry that touches it, and the last that sets its modification time */
+	uint64_t logged, logged_mtime;
+
+	/* access.c */
+	uint64_t read_at;
 
 	/* cache.c */
 	struct tree views;
@@ -85,9 +99,16 @@ struct node_call {
 	struct attributes *attributes; /* if not NULL, gets the first inode's */
 	bool counts_lookup;	       /* of the first inode */
 	bool existed;		       /* from the reply */
+	/* Of a lookup: the parent, whether the answer is leased, and the child with a reference. */
+	struct node *dir;
+	bool named;
+	struct node *found;
 };
 MAY_WAIT int node_call(struct core *core, const struct caller *caller, struct node_call *call);
 
+/* As this client knows it. */
+void node_describe(const struct node *node, struct attributes *out);
+void node_count_lookup(struct node *node);
 /* From the cache if the lease allows, and otherwise from the MDS. */
 MAY_WAIT int node_getattr(struct node *node, const struct caller *caller, struct attributes *out);
 /* What is known without asking: the record's, or more if this client wrote past it. */
@@ -96,7 +117,7 @@ uint64_t node_size(const struct node *node);
 /* Whether the MDS would ask this client before destroying the inode. */
 static inline bool node_is_held(const struct node *node)
 {
-	return node->held;
+	return node->held || node->cover;
 }
 
 static inline bool node_is_uncommitted(const struct node *node)

@@ -1,5 +1,5 @@
 /* Layouts, status and space: what tools ask a mount. */
-#include "client-fuse/core/node.h"
+#include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
 
@@ -37,6 +37,9 @@ MAY_WAIT int core_get_layout(struct core *core, const struct caller *caller, uin
 	Sheen__GetDefaultLayout request = SHEEN__GET_DEFAULT_LAYOUT__INIT;
 	Sheen__LayoutReport report = SHEEN__LAYOUT_REPORT__INIT;
 	struct attributes attributes;
+
+	log_await_node(node);
+
 	int err = node_getattr(node, caller, &attributes);
 
 	if (err)

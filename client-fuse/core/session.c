@@ -1,5 +1,6 @@
 #include "client-fuse/core/session.h"
 
+#include "client-fuse/core/log.h"
 #include "common/counters.h"
 #include "common/log.h"
 
@@ -41,6 +42,8 @@ static MAY_WAIT int call_until_answered(struct core *core, const struct caller *
 	Sheen__Context *context = *op_context(call->request);
 	bool may_have_happened = false;
 
+	if (!(flags & CALL_UNORDERED))
+		log_flush(core);
 	for (;;) {
 		int err = await_live(core);
 

@@ -14,6 +14,8 @@ enum call_flag {
 	CALL_LEASED = 1 << 1,
 	/* It names sequence numbers, so it fails with -EIO after a restart too. */
 	CALL_ONE_ERA = 1 << 2,
+	/* It may pass the changes in the log. Any other call waits until they have landed. */
+	CALL_UNORDERED = 1 << 3,
 };
 
 /*

@@ -61,6 +61,23 @@ struct core {
 	struct list releases;
 	bool releasing;
 
+	/* directory.c */
+	struct list remembered;
+	size_t remembered_count;
+
+	/* log.c */
+	struct list log;		  /* entries that have yet to land, oldest first */
+	uint64_t logged, landed, awaited; /* numbers of entries */
+	bool log_sender_runs;
+	struct waitq log_wanted, log_moved;
+	uint64_t next_ino, end_ino;
+	struct mutex reserving;
+
+	/* access.c */
+	uint64_t *read_inos, *read_times;
+	size_t read_count;
+	bool reporting_reads;
+
 	struct lock_state *locks;
 
 	/* target.c */

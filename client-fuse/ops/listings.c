@@ -94,10 +94,11 @@ static void op_readdir(fuse_req_t req, fuse_ino_t kernel_ino, size_t size, off_t
 	fuse_reply_buf(req, data, out.used);
 }
 
-/* A change to a directory is durable before its call returns. */
 static void op_fsyncdir(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
 {
-	fuse_reply_err(req, 0);
+	struct mount *mount = mount_of(req);
+
+	fuse_reply_err(req, -core_sync_directory(mount->core, ino_from_kernel(mount, ino)));
 }
 
 void ops_add_listings(struct fuse_lowlevel_ops *ops)
