@@ -3,6 +3,7 @@
 
 #include "mds/placement.h"
 #include "mds/service.h"
+#include "proto/attributes.h"
 
 MAY_WAIT int mds_report_current(struct txn *txn, struct inode *inode)
 {

@@ -313,7 +313,8 @@ static bool may_cache_attributes(const struct holder *holder)
 {
 	const struct lease *lease = holder->lease;
 
-	if (lease_was_just_recalled(lease))
+	/* Every path through a directory needs its attributes, so those are given back at once. */
+	if (holder->names ? lease_is_fought_over(lease) : lease_was_just_recalled(lease))
 		return false;
 	list_for_each(other, &lease->writers, struct holder, as_writer)
 		if (other != holder && other->writable.count)

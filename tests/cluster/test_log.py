@@ -1,0 +1,189 @@
+"""A client changes what it has made without waiting for the MDS, and nobody can tell."""
+
+import errno
+import os
+import signal
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from cluster import mount_counters
+from support import KIB, assert_holds, fails_with, opened, scaled, sheen, wait_for
+
+TIMEOUT = scaled(2, guest=8)
+
+
+def work_in(top, count):
+    """Makes every kind of change that can be logged, and returns how many it made."""
+    (top / "sub").mkdir()
+    for n in range(count):
+        os.mknod(top / f"file{n}", 0o644)
+        (top / f"file{n}").rename(top / "sub" / f"file{n % 7}")
+        (top / f"link{n}").symlink_to(f"target{n}")
+        (top / f"dir{n}").mkdir()
+        (top / f"dir{n}").chmod(0o700 + n % 8)
+        os.utime(top / "sub" / f"file{n % 7}", ns=(n, 2 * n))
+        if n % 2:
+            (top / f"link{n}").unlink()
+            (top / f"dir{n}").rmdir()
+    return 1 + 6 * count + count // 2 * 2
+
+
+def describe(top):
+    fields = ("st_ino", "st_mode", "st_nlink", "st_size", "st_mtime_ns", "st_ctime_ns")
+    return {
+        path.relative_to(top): [getattr(path.lstat(), field) for field in fields]
+        for path in [top, *top.rglob("*")]
+    }
+
+
+def sync_directory(path):
+    with opened(path, os.O_RDONLY | os.O_DIRECTORY) as fd:
+        os.fsync(fd)
+
+
+def test_changes_in_a_new_directory_are_logged_and_look_alike_everywhere(make_cluster):
+    cluster = make_cluster(osts=1)
+    (cluster.mnt / "top").mkdir()
+    changes = work_in(cluster.mnt / "top", scaled(200, guest=8))
+    assert mount_counters(cluster.mnt)["client_logged_changes"] == changes
+    own = describe(cluster.mnt / "top")
+    assert describe(cluster.mnt2 / "top") == own
+
+    (cluster.mnt / "top/late").touch()
+    assert (cluster.mnt2 / "top/late").exists()
+    assert mount_counters(cluster.mnt)["client_logged_changes"] == changes
+
+
+@pytest.mark.tcp_only
+def test_more_inodes_than_one_reservation_have_distinct_numbers(make_cluster):
+    cluster = make_cluster(osts=1)
+    count = 17_000
+    (cluster.mnt / "top").mkdir()
+    with opened(cluster.mnt / "top", os.O_RDONLY) as fd:
+        for n in range(count):
+            os.mknod(str(n), stat.S_IFIFO, dir_fd=fd)
+    assert len({entry.inode() for entry in os.scandir(cluster.mnt2 / "top")}) == count
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("point", ["mds_before_commit", "mds_after_commit"])
+@pytest.mark.parametrize("commits", [6, 8, 11])
+def test_each_entry_lands_once_across_a_crash_of_the_mds(make_cluster, point, commits):
+    cluster = make_cluster(osts=1)
+    cluster.restart("mds", faults=f"{point}=crash@{commits}")
+
+    def work():
+        (cluster.mnt / "top").mkdir()
+        for n in range(12):
+            (cluster.mnt / f"top/{n}").mkdir()
+            work_in(cluster.mnt / f"top/{n}", 10)
+            sync_directory(cluster.mnt / "top")
+        return describe(cluster.mnt / "top")
+
+    with ThreadPoolExecutor(1) as pool:
+        own = pool.submit(work)
+        cluster.wait_for_crash("mds")
+        cluster.start("mds")
+        assert own.result() == describe(cluster.mnt2 / "top")
+    assert "evicting" not in cluster.log("mds")
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("how", ["fsync of the file", "fsync of the directory", "unmount", "time"])
+def test_a_logged_name_becomes_durable_by(make_cluster, how):
+    cluster = make_cluster(osts=1, clients=1)
+    (cluster.mnt / "top").mkdir()
+    (cluster.mnt / "top/first").mkdir()
+    sync_directory(cluster.mnt / "top")
+    calls = mount_counters(cluster.mnt)["client_mds_calls"]
+    with opened(cluster.mnt / "top/file", os.O_WRONLY | os.O_CREAT) as fd:
+        if how == "fsync of the file":
+            os.fsync(fd)
+    if how == "fsync of the directory":
+        sync_directory(cluster.mnt / "top")
+    if how == "time":
+        wait_for(lambda: mount_counters(cluster.mnt)["client_mds_calls"] > calls, "the log to go")
+        # The MDS answers this only once all that it has been sent is durable.
+        sheen("status", "--mgsnode", cluster.source().rpartition(":/")[0], "--key", cluster.key)
+    (cluster.stop if how == "unmount" else cluster.kill)("client1")
+    cluster.kill("mds")
+    cluster.up()
+    assert sorted(os.listdir(cluster.mnt / "top")) == ["file", "first"]
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("publish", ["rename", "link", "rename of the directory"])
+def test_a_published_name_never_lands_before_its_bytes(make_cluster, rng, publish):
+    cluster = make_cluster(osts=1)
+    cluster.restart("oss0", faults="oss_before_write=delay:300ms")
+    old, new = cluster.mnt / "top/old", cluster.mnt / "top/new"
+    old.mkdir(parents=True)
+    (old / "first").write_bytes(b"this one earns a grant of space")
+    data = rng.randbytes(200 * KIB)
+    (old / "file").write_bytes(data)
+    if publish == "rename of the directory":
+        old.rename(new)
+    else:
+        new.mkdir()
+        (os.link if publish == "link" else os.rename)(old / "file", new / "file")
+    sync_directory(new)
+    cluster.kill("client1")
+    cluster.start("client1")
+    assert_holds(cluster.mnt2 / "top/new/file", data)
+
+
+@pytest.mark.tcp_only
+def test_changes_lost_to_an_eviction_are_reported_and_forgotten(make_cluster):
+    cluster = make_cluster(osts=1, settings={"mds.client_timeout": "4s"})
+    top = cluster.mnt / "top"
+    (top / "kept").mkdir(parents=True)
+    with opened(top, os.O_RDONLY | os.O_DIRECTORY) as fd:
+        os.fsync(fd)
+        cluster.kill("mds")
+        os.mkdir("lost", dir_fd=fd)
+        os.fchmod(fd, 0o700)
+        os.kill(cluster.pid("client1"), signal.SIGSTOP)
+        cluster.start("mds")
+        assert os.listdir(cluster.mnt2 / "top") == ["kept"]
+        os.kill(cluster.pid("client1"), signal.SIGCONT)
+        with fails_with(errno.EIO):
+            os.fsync(fd)
+        os.fsync(fd)
+    assert "the last 2 changes" in cluster.log("client1")
+    assert describe(top) == describe(cluster.mnt2 / "top")
+    (top / "again/deeper").mkdir(parents=True)
+    assert (cluster.mnt2 / "top/again/deeper").is_dir()
+
+
+@pytest.mark.tcp_only
+def test_a_client_whose_log_is_behind_makes_its_callers_wait(make_cluster):
+    cluster = make_cluster(osts=1, clients=1, settings={"mds.client_timeout": "5m"})
+    (cluster.mnt / "top/first").mkdir(parents=True)
+    with opened(cluster.mnt / "top", os.O_RDONLY) as fd, ThreadPoolExecutor(1) as pool:
+        cluster.kill("mds")
+        made = []
+
+        def make():
+            while len(made) < 6000:
+                os.mkdir(str(len(made)), dir_fd=fd)
+                made.append(None)
+
+        making = pool.submit(make)
+        wait_for(lambda: made, "changes with no MDS")
+        with pytest.raises(TimeoutError):
+            making.result(timeout=1.5)
+        assert len(made) <= 4096
+        cluster.start("mds")
+        making.result()
+    assert len(os.listdir(cluster.mnt / "top")) == 6001
+
+
+@pytest.mark.tcp_only
+def test_a_logged_file_has_the_default_layout_of_when_it_was_made(cluster):
+    (cluster.mnt / "top").mkdir()
+    for count in (2, 3, 1, 4):
+        sheen("setstripe", "-c", count, cluster.mnt2)
+        (cluster.mnt / f"top/{count}").touch()
+    for count in (2, 3, 1, 4):
+        assert sheen("getstripe", "-c", cluster.mnt / f"top/{count}").strip() == str(count)
