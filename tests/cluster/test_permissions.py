@@ -76,6 +76,14 @@ class TestPrivileges:
                 change(fd, b"x")
                 assert os.listxattr(a) == []
 
+    def test_allocating_is_writing(self, files):
+        a, b = files
+        a.chmod(0o6777)
+        os.setxattr(a, CAPABILITY, NET_RAW)
+        with as_user(*OUTSIDER), opened(b, os.O_RDWR) as fd:
+            os.posix_fallocate(fd, 0, 100)
+        assert (mode_of(a), os.listxattr(a)) == (0o777, [])
+
     def test_writing_pages_back_takes_nothing(self, files):
         a, b = files
         with opened(a, os.O_RDWR) as fd, mmap.mmap(fd, 4) as mapped:
