@@ -78,7 +78,7 @@ def test_a_cluster_runs_under_such_a_name(tmp_path):
     try:
         assert f" {shown}/mnt[OST:0]\n" in sheen("df", mnt)
         assert [entry["mount"] for entry in report("df", mnt)] == [f"{shown}/mnt"]
-        assert f"{shown}/mnt" in [entry["mount"] for entry in report("df")]
+        assert f" {shown}/mnt[OST:0]\n" in run("sheen", "df", check=False).stdout
         assert report("status", mnt)["healthy"]
         assert report("counters", mnt)["client_mds_calls"] > 0
         failed = run("sheen", "status", "--json", directory, check=False)

@@ -4,11 +4,11 @@ import ctypes
 import errno
 import mmap
 import os
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import PATIENCE, fails_with, opened, run, scaled
+from support import fails_with, opened, run, scaled
 from users import (ACCESS, CAPABILITY, DEFAULT, MEMBER, NET_RAW, OWNER, STRANGER, TEAM, acl,
                    as_user, make_file, mode_of, rights)
 
@@ -196,29 +196,29 @@ class TestOwners:
         (f"u:{STRANGER}:6 g::0 m::6 o::0", True), (f"u:{STRANGER}:4 g::6 m::6 o::6", False),
         (f"g::0 g:{STRANGER}:6 m::6 o::0", True), (f"g::0 g:{STRANGER}:6 m::4 o::6", False),
     ], ids=["user", "barred-user", "group", "masked-group"])
-    def test_the_loser_of_a_race_to_create_is_bound_by_the_acl(self, dirs, entry, allowed):
+    def test_the_loser_of_a_race_to_create_is_bound_by_the_acl(self, dirs, rng, entry, allowed):
         a, b = dirs
         a.chmod(0o777)
         os.setxattr(a, DEFAULT, acl(f"u::6 {entry}"))
-        names = [str(n) for n in range(scaled(40, guest=5, soak=2000))]
-        start = threading.Barrier(2, timeout=PATIENCE)
+        last_took = 0.0
 
-        def create_all(directory, uid):
+        def create(path, uid, delay):
             # These two change the calling thread alone.
             libc = ctypes.CDLL(None)
             libc.setfsgid(uid)
             libc.setfsuid(uid)
-            succeeded = set()
-            for name in names:
-                start.wait()
-                try:
-                    os.close(os.open(directory / name, os.O_CREAT | os.O_WRONLY, 0o666))
-                    succeeded.add(name)
-                except PermissionError:
-                    pass
-            return succeeded
+            began = time.monotonic()
+            time.sleep(delay)
+            try:
+                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o666))
+            except PermissionError:
+                return False, time.monotonic() - began
+            return True, time.monotonic() - began
 
-        with ThreadPoolExecutor(2) as pool:
-            _, succeeded = pool.map(create_all, dirs, [0, STRANGER])
-        assert succeeded == {
-            name for name in names if allowed or (a / name).stat().st_uid == STRANGER}
+        with ThreadPoolExecutor(1) as stranger, ThreadPoolExecutor(1) as root:
+            for name in map(str, range(scaled(60, guest=5, soak=2000))):
+                # Root starts anywhere within the other's call, so at times after its lookup.
+                rival = root.submit(create, a / name, 0, rng.uniform(0, last_took / 2))
+                succeeded, last_took = stranger.submit(create, b / name, STRANGER, 0).result()
+                assert rival.result()[0]
+                assert succeeded == (allowed or (a / name).stat().st_uid == STRANGER)
