@@ -24,4 +24,8 @@
 /* A CounterReport of the mount's daemon. */
 #define MOUNT_XATTR_COUNTERS "system.sheen.counters"
 
+/*
+ * Followed by a decimal count: a ListLocksReply with the file's locks, less that many; ask again
+ * while `more` is set.
+ */
 #define MOUNT_XATTR_LOCKS "system.sheen.locks."

@@ -6,6 +6,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "client-fuse/core/locks.h"
+#include "client-fuse/ops/locks.h"
 #include "common/daemon.h"
 #include "common/log.h"
 #include "common/loop.h"
@@ -15,6 +17,8 @@
 /* A smaller write is copied, for keeping its whole buffer would waste the cache. */
 #define KEEP_WRITES_FROM (CORE_MAX_IO / 4)
 #define BACKGROUND_REQUESTS 256
+/* More than the kernel has queued at once, short of a crowd of that many threads. */
+#define MAX_BACKLOG 65536
 #define WANTED_FLAGS (FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2)
 
 /* FUSE_DIRECT_IO_ALLOW_MMAP of Linux 6.6, in the second word of flags. */
@@ -34,12 +38,20 @@ struct request {
 	struct channel_reader *reader;
 	struct buf *payload;
 	size_t size;
+	/* One that is of a channel_sort is listed until it ends. The mount's monitor guards these.
+	 */
+	unsigned sort;
+	struct list in_mount;
+	uint64_t serial;
+	struct fiber *fiber; /* NULL until it starts */
+	atomic_bool interrupted;
 	_Alignas(8) uint8_t bytes[];
 };
 
 /* A reply must go to the descriptor that its request came from. Notifications may use any. */
 static _Thread_local int reply_fd = -1;
 static _Thread_local const struct request *dispatching;
+static _Thread_local struct channel_reader *own_reader;
 
 static const struct fuse_in_header *header_of(const struct request *request)
 {
@@ -60,6 +72,13 @@ struct request_extras channel_extras(void)
 		    (opcode == FUSE_SETATTR && (setattr->valid & FATTR_KILL_SUIDGID));
 
 	return (struct request_extras){ drop, dispatching->payload };
+}
+
+struct lock_extras channel_lock_extras(void)
+{
+	const struct fuse_lk_in *lock = arguments_of(dispatching);
+
+	return (struct lock_extras){ lock->lk.pid, &dispatching->interrupted };
 }
 
 static void amend_greeting(struct mount *mount, const struct fuse_init_in *offer,
@@ -92,6 +111,10 @@ int channel_attach(struct mount *mount)
 						  .read = read_from_kernel };
 	int fd = fuse_session_fd(mount->session);
 
+	mount->reading = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+	list_init(&mount->requests);
+	waitq_init(&mount->request_ended);
+	core_set_catch_up(mount->core, locks_catch_up);
 	if (fcntl(fd, F_SETFL, O_NONBLOCK))
 		return -errno;
 	return fuse_session_custom_io(mount->session, &io, fd);
@@ -117,14 +140,91 @@ static void end_fiber(struct channel_reader *reader)
 	waitq_wake_all(&reader->fiber_ended);
 }
 
+static unsigned sort_of(const struct request *request)
+{
+	const struct fuse_write_in *write = arguments_of(request);
+
+	switch (header_of(request)->opcode) {
+	case FUSE_READ:
+		return CHANNEL_READS;
+	case FUSE_WRITE:
+		return write->write_flags & FUSE_WRITE_CACHE ? CHANNEL_WRITE_BACKS : 0;
+	case FUSE_RELEASE:
+		return CHANNEL_RELEASES;
+	case FUSE_SETLKW:
+		return CHANNEL_LOCK_WAITS;
+	default:
+		return 0;
+	}
+}
+
+static void list_request(struct mount *mount, struct request *request)
+{
+	request->sort = sort_of(request);
+	if (!request->sort)
+		return;
+	monitor_enter(&mount->monitor);
+	request->serial = ++mount->requests_listed;
+	list_append(&mount->requests, &request->in_mount);
+	monitor_leave(&mount->monitor);
+}
+
+static void unlist_request(struct mount *mount, struct request *request)
+{
+	if (!request->sort)
+		return;
+	monitor_enter(&mount->monitor);
+	list_remove(&request->in_mount);
+	waitq_wake_all(&mount->request_ended);
+	monitor_leave(&mount->monitor);
+}
+
+/* Afterwards every request that any loop has read is listed. */
+static void await_other_readers(struct mount *mount)
+{
+	pthread_rwlock_wrlock(&mount->reading);
+	pthread_rwlock_unlock(&mount->reading);
+}
+
+/*
+ * libfuse loses an interrupt that one loop dispatches before another has dispatched its request,
+ * and the kernel sends no second one. Tells whether it was for a wait.
+ */
+static bool interrupt_wait(struct mount *mount, const struct fuse_interrupt_in *interrupt)
+{
+	bool found = false;
+
+	await_other_readers(mount);
+	monitor_enter(&mount->monitor);
+	list_for_each(request, &mount->requests, struct request, in_mount) {
+		if (request->sort != CHANNEL_LOCK_WAITS ||
+		    header_of(request)->unique != interrupt->unique)
+			continue;
+		found = request->interrupted = true;
+		if (request->fiber)
+			fiber_unpark(request->fiber);
+	}
+	monitor_leave(&mount->monitor);
+	return found;
+}
+
 static void dispatch(void *arg)
 {
 	SCOPED(heap) struct request *request = arg;
+	struct mount *mount = request->reader->mount;
 	struct fuse_buf buf = { .mem = request->bytes, .size = request->size };
 
+	if (request->sort == CHANNEL_LOCK_WAITS) {
+		monitor_enter(&mount->monitor);
+		request->fiber = fiber_current();
+		monitor_leave(&mount->monitor);
+	}
 	dispatching = request;
-	fuse_session_process_buf(request->reader->mount->session, &buf);
+	if (header_of(request)->opcode != FUSE_INTERRUPT ||
+	    !interrupt_wait(mount, arguments_of(request)))
+		fuse_session_process_buf(mount->session, &buf);
 	dispatching = NULL;
+	unlist_request(mount, request);
 	buf_put(request->payload);
 	end_fiber(request->reader);
 }
@@ -139,7 +239,7 @@ static uint8_t *payload_memory(struct channel_reader *reader)
 	return reader->payload ? reader->payload->data : reader->spare;
 }
 
-static int read_request(struct channel_reader *reader)
+static int take_in(struct channel_reader *reader)
 {
 	union {
 		struct fuse_in_header header;
@@ -158,15 +258,53 @@ static int read_request(struct channel_reader *reader)
 	size_t copied = keep ? HEAD_SIZE : size;
 	struct request *request = xmalloc(sizeof(*request) + copied);
 
-	*request = (struct request){ reader, keep ? reader->payload : NULL, size };
+	*request = (struct request){ .reader = reader,
+				     .payload = keep ? reader->payload : NULL,
+				     .size = size };
 	memcpy(request->bytes, &head, min_u64(copied, HEAD_SIZE));
 	if (copied > HEAD_SIZE)
 		memcpy(request->bytes + HEAD_SIZE, rest, copied - HEAD_SIZE);
 	if (keep)
 		reader->payload = NULL;
+	list_request(reader->mount, request);
 	reader->fibers++;
 	fiber_spawn(dispatch, request);
 	return 0;
+}
+
+static int read_request(struct channel_reader *reader)
+{
+	pthread_rwlock_rdlock(&reader->mount->reading);
+	int err = take_in(reader);
+
+	pthread_rwlock_unlock(&reader->mount->reading);
+	return err;
+}
+
+static bool has_request(const struct mount *mount, uint64_t ino, unsigned sorts, uint64_t serial)
+{
+	list_for_each(request, &mount->requests, struct request, in_mount)
+		if ((request->sort & sorts) && request->serial <= serial &&
+		    header_of(request)->nodeid == ino)
+			return true;
+	return false;
+}
+
+MAY_WAIT void channel_catch_up(struct mount *mount, uint64_t ino, unsigned sorts, uint64_t deadline)
+{
+	for (unsigned i = 0; i < MAX_BACKLOG && own_reader && !own_reader->stopping; i++) {
+		int err = read_request(own_reader);
+
+		if (err && err != -ENOENT && err != -EINTR)
+			break;
+	}
+	await_other_readers(mount);
+
+	monitor_enter(&mount->monitor);
+	for (uint64_t serial = mount->requests_listed; has_request(mount, ino, sorts, serial);)
+		if (waitq_wait(&mount->request_ended, deadline))
+			break;
+	monitor_leave(&mount->monitor);
 }
 
 static void read_requests(void *arg)
@@ -204,6 +342,7 @@ struct channel_reader *channel_start(struct mount *mount)
 {
 	struct channel_reader *reader = xcalloc(1, sizeof(*reader));
 
+	own_reader = reader;
 	reader->mount = mount;
 	reader->fd = reply_fd = own_descriptor(fuse_session_fd(mount->session));
 	reader->spare = xmalloc(CORE_MAX_IO);
@@ -220,6 +359,7 @@ MAY_WAIT void channel_stop(struct channel_reader *reader)
 	while (reader->fibers)
 		waitq_wait(&reader->fiber_ended, NEVER);
 	reply_fd = -1;
+	own_reader = NULL;
 	fd_cleanup(&reader->fd);
 	buf_put(reader->payload);
 	free(reader->spare);

@@ -23,3 +23,24 @@ struct request_extras {
 	struct buf *payload; /* if not NULL, a write's data is here and not where libfuse says */
 };
 struct request_extras channel_extras(void);
+
+/* The same for a request to lock. */
+struct lock_extras {
+	uint32_t pid; /* of the process, not the thread */
+	/* For one that may wait: a signal sets this, and unparks the fiber. */
+	const atomic_bool *interrupted;
+};
+struct lock_extras channel_lock_extras(void);
+
+enum channel_sort {
+	CHANNEL_READS = 1 << 0,
+	CHANNEL_WRITE_BACKS = 1 << 1,
+	CHANNEL_RELEASES = 1 << 2,
+	CHANNEL_LOCK_WAITS = 1 << 3,
+};
+/*
+ * Takes in what the kernel has queued, and waits until the requests of those @sorts that it has
+ * made so far for the file have been answered. The current loop must be serving.
+ */
+MAY_WAIT void channel_catch_up(struct mount *mount, uint64_t ino, unsigned sorts,
+			       uint64_t deadline);

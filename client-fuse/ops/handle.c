@@ -1,5 +1,6 @@
 #include "client-fuse/ops/handle.h"
 
+#include "client-fuse/core/locks.h"
 #include "common/record.h"
 
 struct handle *handle_open(struct mount *mount, struct fuse_file_info *info)
@@ -7,9 +8,11 @@ struct handle *handle_open(struct mount *mount, struct fuse_file_info *info)
 	struct handle *handle = xcalloc(1, sizeof(*handle));
 
 	handle->mount = mount;
+	handle->mappable = (info->flags & O_ACCMODE) == O_RDWR;
 	info->fh = (uintptr_t)handle;
 	monitor_enter(&mount->monitor);
-	list_append(&mount->handles, &handle->in_mount);
+	/* The mappable ones come first. */
+	list_append(handle->mappable ? mount->handles.next : &mount->handles, &handle->in_mount);
 	monitor_leave(&mount->monitor);
 	return handle;
 }
@@ -28,6 +31,24 @@ void handle_close(struct handle *handle)
 		core_close(handle->file);
 	message_free(handle->page);
 	free(handle);
+}
+
+struct ranges handle_list_mappable(struct mount *mount, const struct handle *but)
+{
+	struct ranges inos = { 0 };
+
+	monitor_enter(&mount->monitor);
+	list_for_each(handle, &mount->handles, struct handle, in_mount) {
+		const struct core_file *file = handle->file;
+
+		if (!handle->mappable)
+			break;
+		if (file && handle != but)
+			ranges_add(&inos,
+				   (struct range){ core_file_ino(file), core_file_ino(file) + 1 });
+	}
+	monitor_leave(&mount->monitor);
+	return inos;
 }
 
 void handle_close_all(struct mount *mount)

@@ -7,10 +7,13 @@ struct handle {
 	struct list in_mount;
 	struct mount *mount;
 	/* Of a file. */
-	struct core_file *file;
+	struct core_file *_Atomic file;
+	bool mappable;		    /* shared, for writing */
 	bool direct;		    /* its reads and writes go around the kernel's pages */
 	bool sync;		    /* it was opened with O_SYNC or O_DSYNC */
 	_Atomic uint64_t size_told; /* the kernel has surely heard of this size */
+	/* locks.c: the kernel's numbers for this file and for a process, once known. */
+	_Atomic uint64_t own_lock_owner, posix_lock_owner;
 	/* Of a directory. */
 	struct caller caller;
 	Sheen__ReaddirReply *page;
@@ -21,5 +24,7 @@ struct handle {
 struct handle *handle_open(struct mount *mount, struct fuse_file_info *info);
 struct handle *handle_of(const struct fuse_file_info *info);
 void handle_close(struct handle *handle);
+/* The set of the inode numbers that have a mappable handle other than @but. */
+struct ranges handle_list_mappable(struct mount *mount, const struct handle *but);
 /* Once no more requests are read, on any loop. */
 void handle_close_all(struct mount *mount);

@@ -65,6 +65,9 @@ WRONG = {
     "sheen ping 127.0.0.1:99999@tcp0": "99999",
     "sheen ping 'two\nlines'": "two\\nlines",
     "sheen counters": "mount point",
+    "sheen locks": "file",
+    "sheen locks dir other": "other",
+    "sheen locks --all dir": "--all",
     "mkfs.sheen dir": "--ost",
     "mkfs.sheen --mgs --mdt --ost --fsname=a dir": "either",
     "mkfs.sheen --mdt --fsname=a dir": "--mgs",
@@ -117,7 +120,9 @@ def test_output_that_cannot_be_written_is_a_failure():
     assert "No space" in refusal("sh", "-c", "sheen --help >/dev/full")
 
 
-@pytest.mark.parametrize("command", ["setstripe -c 1", "getstripe", "df", "status", "counters"])
+@pytest.mark.parametrize(
+    "command", ["setstripe -c 1", "getstripe", "df", "status", "counters", "locks"]
+)
 def test_another_file_system_is_named_as_such(command, tmp_path):
     assert "not on a Sheen mount" in refusal("sheen", *command.split(), tmp_path)
     with unchanged(tmp_path):

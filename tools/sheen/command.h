@@ -13,4 +13,4 @@ struct command {
 
 extern const struct command command_local_up, command_local_start, command_local_down;
 extern const struct command command_setstripe, command_getstripe, command_df;
-extern const struct command command_status, command_ping, command_counters;
+extern const struct command command_status, command_ping, command_counters, command_locks;

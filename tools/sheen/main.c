@@ -4,9 +4,9 @@
 #include "tools/sheen/command.h"
 
 static const struct command *const commands[] = {
-	&command_local_up,  &command_local_start, &command_local_down,
-	&command_setstripe, &command_getstripe,	  &command_df,
-	&command_status,    &command_ping,	  &command_counters,
+	&command_local_up,  &command_local_start, &command_local_down, &command_setstripe,
+	&command_getstripe, &command_df,	  &command_status,     &command_ping,
+	&command_counters,  &command_locks,
 };
 
 static bool starts_with_word(const char *name, const char *word)

@@ -61,6 +61,39 @@ int query_counters(Sheen__CounterReport **report, const char *path, struct error
 			      MOUNT_XATTR_COUNTERS, "read the counters of", error);
 }
 
+static int read_locks(Sheen__ListLocksReply **page, const char *path, size_t skip,
+		      struct error *error)
+{
+	SCOPED(heap) char *name = xasprintf(MOUNT_XATTR_LOCKS "%zu", skip);
+
+	return read_attribute(page, &sheen__list_locks_reply__descriptor, path, name,
+			      "list the locks of", error);
+}
+
+static int append_locks(Sheen__ListLocksReply *list, const char *path, struct error *error)
+{
+	SCOPED(message) Sheen__ListLocksReply *page = NULL;
+	int err = read_locks(&page, path, list->n_locks, error);
+
+	if (err)
+		return err;
+	assert(page);
+	list->locks = xrealloc(list->locks, (list->n_locks + page->n_locks + 1) * sizeof(void *));
+	for (size_t i = 0; i < page->n_locks; i++)
+		list->locks[list->n_locks++] = message_copy(&page->locks[i]->base);
+	list->more = page->more && page->n_locks;
+	return 0;
+}
+
+int query_locks(Sheen__ListLocksReply **list, const char *path, struct error *error)
+{
+	int err = read_locks(list, path, 0, error);
+
+	while (!err && (*list)->more)
+		err = append_locks(*list, path, error);
+	return err;
+}
+
 static void ensure_map(Sheen__StatusReply *status)
 {
 	if (status->map)

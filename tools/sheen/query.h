@@ -13,6 +13,8 @@ int query_explain(int err, const char *what, const char *path, struct error *err
 
 int query_layout(Sheen__LayoutReport **report, const char *path, struct error *error);
 int query_counters(Sheen__CounterReport **report, const char *path, struct error *error);
+/* Every lock of the file. A long list comes in pages, between which it may change. */
+int query_locks(Sheen__ListLocksReply **list, const char *path, struct error *error);
 
 /* Both give a status with a map, which has every target, ordered by index and then by age. */
 int query_status(Sheen__StatusReply **status, const char *path, struct error *error);
