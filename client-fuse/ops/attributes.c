@@ -2,7 +2,9 @@
 #include <linux/capability.h>
 #include <time.h>
 
+#include "client-fuse/core/locks.h"
 #include "client-fuse/ops/channel.h"
+#include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/kernel_cache.h"
 #include "proto/attributes.h"
 
@@ -107,8 +109,10 @@ static void op_setattr(fuse_req_t req, fuse_ino_t kernel_ino, struct stat *stat,
 	if (changes.set_size)
 		kernel_cache_lock_pages(&lock, mount, ino, RANGE_ALL, RANGE_ALL);
 
-	int err = apply_rights(req, ino, set, &changes);
+	int err = changes.set_size && info ? core_check_locks(handle_of(info)->file) : 0;
 
+	if (!err)
+		err = apply_rights(req, ino, set, &changes);
 	if (!err)
 		err = core_setattr(mount->core, &caller, ino, &changes, &attributes);
 	kernel_cache_unlock_pages(&lock, false);
