@@ -235,10 +235,10 @@ MAY_WAIT int core_read(struct core_file *file, const struct read_request *reques
 	}
 
 	CORE_ENTER(file->node->core);
+	/* Not afterwards: once the bytes are delivered, another loop may close the file. */
+	access_note(file->node);
 	do
 		err = read_pinned(file, request, range);
 	while (err == -EAGAIN);
-	if (!err)
-		access_note(file->node);
 	return err;
 }
