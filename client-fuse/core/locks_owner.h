@@ -17,6 +17,7 @@ struct lock_state {
 	struct tree attempts; /* locks_wait.c */
 	uint64_t last_number; /* of owners, tickets and calls */
 	size_t count;	      /* locks and attempts */
+	size_t waits;
 	bool slot_taken[LOCK_SLOTS];
 	struct waitq slot_freed[ERRAND_COUNT];
 	lock_catch_up *catch_up;

@@ -10,6 +10,8 @@
 /* An interrupted caller stays so long for the MDS to hear of it, unless the MDS is known away. */
 #define FAREWELL (2 * SEC)
 #define FAREWELL_STEP (20 * MSEC)
+/* Each has two fibers, whose stacks count against vm.max_map_count. */
+#define MAX_WAITS 8192
 
 struct attempt {
 	struct tree_node node; /* the ticket */
@@ -143,6 +145,7 @@ static MAY_WAIT void run(struct attempt *attempt)
 	attempt->done = true;
 	tree_remove(&locks->attempts, &attempt->node);
 	locks->count--;
+	locks->waits -= attempt->waits;
 	owner_cleanup(&attempt->owner);
 }
 
@@ -174,6 +177,10 @@ MAY_WAIT int attempt_lock(struct lock_owner *owner, const struct caller *caller,
 			  const struct lock_request *request)
 {
 	struct core *core = owner->core;
+
+	if (request->interrupted && core->locks->waits >= MAX_WAITS)
+		return -ENOLCK;
+
 	struct attempt *attempt = xmalloc(sizeof(*attempt));
 
 	*attempt = (struct attempt){ .node.key = ++core->locks->last_number,
@@ -186,6 +193,7 @@ MAY_WAIT int attempt_lock(struct lock_owner *owner, const struct caller *caller,
 	waitq_init(&attempt->changed);
 	tree_insert(&core->locks->attempts, &attempt->node);
 	core->locks->count++;
+	core->locks->waits += attempt->waits;
 	if (request->interrupted) {
 		fiber_spawn(run_apart, attempt);
 		await_end(core, attempt, request->interrupted);

@@ -18,7 +18,7 @@
 #define KEEP_WRITES_FROM (CORE_MAX_IO / 4)
 #define BACKGROUND_REQUESTS 256
 /* More than the kernel has queued at once, short of a crowd of that many threads. */
-#define MAX_BACKLOG 65536
+#define MAX_QUEUED 65536
 #define WANTED_FLAGS (FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2)
 
 /* FUSE_DIRECT_IO_ALLOW_MMAP of Linux 6.6, in the second word of flags. */
@@ -148,7 +148,9 @@ static unsigned sort_of(const struct request *request)
 	case FUSE_READ:
 		return CHANNEL_READS;
 	case FUSE_WRITE:
-		return write->write_flags & FUSE_WRITE_CACHE ? CHANNEL_WRITE_BACKS : 0;
+		return write->write_flags & FUSE_WRITE_CACHE ? CHANNEL_WRITE_BACKS : CHANNEL_OTHERS;
+	case FUSE_RELEASEDIR:
+		return CHANNEL_OTHERS;
 	case FUSE_RELEASE:
 		return CHANNEL_RELEASES;
 	case FUSE_SETLKW:
@@ -290,16 +292,45 @@ static bool has_request(const struct mount *mount, uint64_t ino, unsigned sorts,
 	return false;
 }
 
-MAY_WAIT void channel_catch_up(struct mount *mount, uint64_t ino, unsigned sorts, uint64_t deadline)
+static void take_in_queued(struct mount *mount)
 {
-	for (unsigned i = 0; i < MAX_BACKLOG && own_reader && !own_reader->stopping; i++) {
+	for (unsigned i = 0; i < MAX_QUEUED && own_reader && !own_reader->stopping; i++) {
 		int err = read_request(own_reader);
 
 		if (err && err != -ENOENT && err != -EINTR)
 			break;
 	}
 	await_other_readers(mount);
+}
 
+/* How many requests may have been in the background when the kernel's queue was next empty. */
+static uint64_t count_background(struct mount *mount)
+{
+	uint64_t count = 0;
+
+	monitor_enter(&mount->monitor);
+	uint64_t listed = mount->requests_listed;
+
+	list_for_each(request, &mount->requests, struct request, in_mount)
+		count += request->sort != CHANNEL_LOCK_WAITS;
+	monitor_leave(&mount->monitor);
+
+	take_in_queued(mount);
+	monitor_enter(&mount->monitor);
+	count += mount->requests_listed - listed;
+	monitor_leave(&mount->monitor);
+	return count;
+}
+
+MAY_WAIT void channel_await_backlog(struct mount *mount, uint64_t deadline)
+{
+	while (count_background(mount) >= BACKGROUND_REQUESTS && clock_now() < deadline)
+		fiber_sleep(MSEC);
+}
+
+MAY_WAIT void channel_catch_up(struct mount *mount, uint64_t ino, unsigned sorts, uint64_t deadline)
+{
+	take_in_queued(mount);
 	monitor_enter(&mount->monitor);
 	for (uint64_t serial = mount->requests_listed; has_request(mount, ino, sorts, serial);)
 		if (waitq_wait(&mount->request_ended, deadline))

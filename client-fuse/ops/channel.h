@@ -37,6 +37,7 @@ enum channel_sort {
 	CHANNEL_WRITE_BACKS = 1 << 1,
 	CHANNEL_RELEASES = 1 << 2,
 	CHANNEL_LOCK_WAITS = 1 << 3,
+	CHANNEL_OTHERS = 1 << 4, /* that the kernel may have sent in the background */
 };
 /*
  * Takes in what the kernel has queued, and waits until the requests of those @sorts that it has
@@ -44,3 +45,8 @@ enum channel_sort {
  */
 MAY_WAIT void channel_catch_up(struct mount *mount, uint64_t ino, unsigned sorts,
 			       uint64_t deadline);
+/*
+ * The kernel holds back releases, read-ahead and write-back while many are unanswered. This waits
+ * until it holds none back, and so must not be called for one of them.
+ */
+MAY_WAIT void channel_await_backlog(struct mount *mount, uint64_t deadline);

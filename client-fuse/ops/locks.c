@@ -22,8 +22,11 @@
 MAY_WAIT void locks_catch_up(void *owner, uint64_t ino, bool closed, uint64_t deadline)
 {
 	/* Read-ahead and write-back keep a closed file from being released. */
-	if (closed)
+	if (closed) {
+		channel_await_backlog(owner, deadline);
 		channel_catch_up(owner, ino, CHANNEL_READS | CHANNEL_WRITE_BACKS, deadline);
+		channel_await_backlog(owner, deadline);
+	}
 	channel_catch_up(owner, ino, CHANNEL_RELEASES, deadline);
 }
 
@@ -31,11 +34,13 @@ MAY_WAIT void locks_catch_up(void *owner, uint64_t ino, bool closed, uint64_t de
 
 static MAY_WAIT void bring_out_stores(struct mount *mount, uint64_t ino)
 {
-	kernel_cache_drop_data(mount, ino, RANGE_ALL);
+	kernel_cache_collect_stores(mount, ino, RANGE_ALL);
+	/* Linux 6.1 does not wait there for a page that is already on its way. */
 	channel_catch_up(mount, ino, CHANNEL_WRITE_BACKS, NEVER);
 }
 
-/* The files that may be mapped for writing through another handle than @but, as a set of numbers. */
+/* The files that may be mapped for writing through another handle than @but, as a set of numbers.
+ */
 static struct ranges find_mappable(struct mount *mount, const struct handle *but)
 {
 	SCOPED(ranges) struct ranges open = handle_list_mappable(mount, but);

@@ -4,7 +4,9 @@ import errno
 import mmap
 import os
 import signal
+import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,7 @@ from cluster import mount_counters
 from locks_support import (  # noqa: F401
     KINDS, READ, UNLOCK, WRITE, await_waiters, listed, lock, obstacle, start_fixture,
 )
-from support import KIB, MIB, fails_with, opened, run, scaled, wait_for
+from support import KIB, MIB, fails_with, mounts, opened, run, scaled, wait_for
 
 tcp_only = pytest.mark.tcp_only
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -26,10 +28,11 @@ def paths(dirs):
     return dirs[0] / "file", dirs[1] / "file"
 
 
-def count(fd, kind, rounds):
+def count(fd, kind, rounds, counter=None):
+    data = os.open(counter, os.O_RDWR) if counter else fd
     for _ in range(rounds):
         assert lock(fd, kind, WRITE, wait=True) == 0
-        os.pwrite(fd, b"%8d" % (int(os.pread(fd, 8, 0)) + 1), 0)
+        os.pwrite(data, b"%8d" % (int(os.pread(data, 8, 0)) + 1), 0)
         assert lock(fd, kind, UNLOCK) == 0
 
 
@@ -190,6 +193,25 @@ def test_a_lock_is_free_on_another_node_as_soon_as_close_returns(paths):
             assert take_read_and_close(paths[1 - round % 2], kind) == 0, (round, kind)
 
 
+def open_all(paths):
+    return [os.open(path, os.O_RDWR | os.O_CREAT) for path in paths]
+
+
+def flock_all(fds):
+    return [lock(fd, "flock", WRITE) for fd in fds]
+
+
+@tcp_only
+def test_more_closes_than_the_kernel_passes_on_at_once_free_their_locks(dirs, start):
+    holder, other = start(), start()
+    held, wanted = (process.call(open_all, [directory / str(n) for n in range(600)])
+                    for process, directory in zip((holder, other), dirs))
+    assert not any(holder.call(flock_all, held))
+    holder.kill()
+    # Which end is released last depends on the kernel.
+    assert not any(other.call(flock_all, [wanted[0], wanted[-1], *wanted]))
+
+
 @tcp_only
 @each_kind
 def test_the_lock_of_a_killed_process_passes_to_its_waiter(paths, start, kind):
@@ -336,6 +358,33 @@ def test_past_the_limit_only_calls_that_add_no_lock_succeed(make_cluster, start)
     assert process.call(lock, fd, "flock", READ) == 0
 
 
+@tcp_only
+def test_a_mount_that_cannot_see_its_callers_still_keeps_the_kinds_apart(
+    shared_cluster, paths, tmp_path, start
+):
+    mount = tmp_path / "mnt"
+    mount.mkdir()
+    daemon = subprocess.Popen(["unshare", "--pid", "--kill-child", "mount.sheen",
+                               shared_cluster.source(), mount, "-o",
+                               f"foreground,key={shared_cluster.key},log={tmp_path}/blind.log"])
+    wait_for(lambda: mount in mounts(), "the mount")
+    path = mount / paths[0].relative_to(shared_cluster.mnt)
+    holder = start()
+    fd = holder.take(path, "ofd", WRITE, 0, 1)
+    assert holder.call(lock, fd, "posix", WRITE, 0, 1) == errno.EAGAIN
+    assert holder.call(lock, fd, "posix", WRITE, 1, 1) == 0
+    assert [(row["kind"], row["pid"]) for row in listed(path)] == [("fcntl", 0)] * 2
+    holder.call(os.close, holder.open(path))
+    assert [row["start"] for row in listed(path)] == [0]
+    holder.call(os.close, fd)
+    # The kernel may give the next file the same owner's number.
+    holder.take(path, "ofd", READ, 5, 1)
+    assert [row["start"] for row in listed(path)] == [5]
+    holder.kill()
+    run("umount", "--internal-only", mount)
+    assert daemon.wait() == 0
+
+
 # ---- Servers and clients that go away
 
 
@@ -384,6 +433,8 @@ def test_a_grant_that_comes_after_its_caller_has_gone_is_taken_back(make_cluster
     before = listed(cluster.mnt / "file")
 
     os.kill(cluster.pid("mds"), signal.SIGSTOP)
+    status = Path(f"/proc/{cluster.pid('mds')}/status")
+    wait_for(lambda: "\nState:\tT" in status.read_text(), "the MDS to stop")
     process.begin(lock, fd, "posix", WRITE, 5, 50, wait=True)
     wait_for(lambda: process.interrupt() or process.is_done(), "the signal to end the call")
     os.kill(cluster.pid("mds"), signal.SIGCONT)
@@ -394,13 +445,17 @@ def test_a_grant_that_comes_after_its_caller_has_gone_is_taken_back(make_cluster
 
 
 @tcp_only
-def test_calls_whose_answers_are_lost_count_once(make_cluster, start):
+def test_calls_whose_answers_are_lost_count_once(make_cluster, tmp_path, start):
     cluster = make_cluster(osts=1)
     processes = [start(), start()]
     paths = [mount / "file" for mount in cluster.mounts]
-    for skip in range(100, 103):
+    # With the counter elsewhere, nearly all that the MDS sends is about locks: two or more a round.
+    for skip in (1000, 1001):
         cluster.restart("mds", faults=f"net_send=error@{skip}x2")
-        assert total_of(count, "ofd", 25, paths, processes) == 50
+        step = partial(count, counter=tmp_path / "counter")
+        (tmp_path / "counter").write_bytes(b"%8d" % 0)
+        total_of(step, "ofd", 300, paths, processes)
+        assert int((tmp_path / "counter").read_bytes()) == 600
         assert listed(paths[0]) == []
     assert "evicting" not in cluster.log("mds")
 
@@ -453,7 +508,8 @@ def test_after_an_eviction_only_descriptors_that_lost_locks_fail(make_cluster, s
     waiter.call(os.pwrite, won, b"new", 0)
     os.kill(cluster.pid("client1"), signal.SIGCONT)
     for kind, fd in lost.items():
-        for step, *arguments in ([os.pwrite, b"bad", 0], [os.pread, 3, 0], [os.fsync]):
+        for step, *arguments in ([os.pwrite, b"bad", 0], [os.pread, 3, 0], [os.fsync],
+                                 [os.ftruncate, 0], [os.posix_fallocate, 0, MIB]):
             with fails_with(errno.EIO):
                 holder.call(step, fd, *arguments)
         assert holder.call(lock, fd, kind, READ) == errno.EIO
