@@ -202,7 +202,8 @@ static bool interrupt_wait(struct mount *mount, const struct fuse_interrupt_in *
 		if (request->sort != CHANNEL_LOCK_WAITS ||
 		    header_of(request)->unique != interrupt->unique)
 			continue;
-		found = request->interrupted = true;
+		found = true;
+		request->interrupted = true;
 		if (request->fiber)
 			fiber_unpark(request->fiber);
 	}
