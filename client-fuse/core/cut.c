@@ -133,7 +133,7 @@ static MAY_WAIT int check_space(struct core_file *file, struct range range)
 	struct core *core = file->node->core;
 	struct attributes attributes;
 	struct statvfs space;
-	int err = core_getattr(core, &file->caller, file->node->node.key, &attributes);
+	int err = core_file_getattr(file, &attributes);
 
 	if (!err)
 		err = core_statfs(core, &space);

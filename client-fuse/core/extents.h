@@ -25,6 +25,8 @@ struct copy_request {
 /* Returns how many bytes it copied, or the error that stopped the first. */
 MAY_WAIT ssize_t core_copy(const struct copy_request *request);
 
+/* Of an open file, as its opener. */
+MAY_WAIT int core_file_getattr(struct core_file *file, struct attributes *out);
 /* Whether the core's user may have a shared mapping of the file that can be stored to. */
 bool core_may_be_stored_to(const struct core_file *file);
 /* Whether the next read should reach the core, to set the access time. */

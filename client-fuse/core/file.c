@@ -44,6 +44,11 @@ bool core_seems_empty(const struct core_file *file)
 	return !node_size(file->node);
 }
 
+MAY_WAIT int core_file_getattr(struct core_file *file, struct attributes *out)
+{
+	return core_getattr(file->node->core, &file->caller, file->node->node.key, out);
+}
+
 bool core_may_be_stored_to(const struct core_file *file)
 {
 	CORE_ENTER(file->node->core);

@@ -3,6 +3,8 @@
 
 #include "client-fuse/core/node.h"
 
+struct pin;
+
 struct core_file {
 	struct node *node;
 	struct caller caller;
@@ -19,3 +21,8 @@ struct core_file {
 
 /* Sets the size of a regular file. */
 MAY_WAIT int file_truncate(struct node *node, const struct caller *caller, uint64_t size);
+/* Accepts bytes that @pin covers, and returns how many. */
+MAY_WAIT ssize_t file_write(struct core_file *file, const struct pin *pin,
+			    const struct write_request *request);
+/* The size, or one of at least @end. It cannot shrink under a pin. */
+MAY_WAIT int file_size_up_to(struct core_file *file, uint64_t end, uint64_t *size);

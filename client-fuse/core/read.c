@@ -160,8 +160,8 @@ static void gather(struct node *node, struct range range, struct gathering *out)
 	}
 }
 
-/* The size cannot shrink under a pin, but another client may have written past the known one. */
-static MAY_WAIT int size_for_read(struct core_file *file, uint64_t end, uint64_t *size)
+/* Another client may have written past the known one. */
+MAY_WAIT int file_size_up_to(struct core_file *file, uint64_t end, uint64_t *size)
 {
 	struct attributes attributes;
 
@@ -188,7 +188,7 @@ static MAY_WAIT int read_pinned(struct core_file *file, const struct read_reques
 
 	if (err || file->lost_locks)
 		return err ? err : -EIO;
-	err = size_for_read(file, range.end, &size);
+	err = file_size_up_to(file, range.end, &size);
 	range.end = min_u64(range.end, size);
 	if (!err && lease_pin_holds(&pin))
 		err = load_gaps(file, range);
@@ -216,6 +216,7 @@ static MAY_WAIT int read_pinned(struct core_file *file, const struct read_reques
 	if (err || !lease_pin_holds(&pin))
 		return lease_pin_holds(&pin) ? err : -EAGAIN;
 
+	access_note(node);
 	monitor_leave(&node->core->monitor);
 	request->deliver(request->arg, gathering.parts, gathering.count);
 	monitor_enter(&node->core->monitor);
@@ -235,8 +236,9 @@ MAY_WAIT int core_read(struct core_file *file, const struct read_request *reques
 	}
 
 	CORE_ENTER(file->node->core);
-	/* Not afterwards: once the bytes are delivered, another loop may close the file. */
-	access_note(file->node);
+	/* Once the bytes are delivered, another loop may close the file. */
+	SCOPED(node) struct node *node = node_ref(file->node);
+
 	do
 		err = read_pinned(file, request, range);
 	while (err == -EAGAIN);

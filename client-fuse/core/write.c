@@ -11,7 +11,7 @@
 struct writing {
 	struct core_file *file;
 	const struct write_request *request;
-	struct pin pin;
+	const struct pin *pin;
 	const uint8_t *data; /* what is left to accept */
 	struct range range;
 };
@@ -107,7 +107,7 @@ static MAY_WAIT void try_to_charge(struct writing *writing, struct chunk *chunk)
 	struct core *core = target->core;
 	uint64_t charge = op_piece_charge(chunk->length);
 
-	while (lease_pin_holds(&writing->pin) && !core->stopping) {
+	while (lease_pin_holds(writing->pin) && !core->stopping) {
 		if (target_charge(target, charge)) {
 			chunk->charge = charge;
 			return;
@@ -134,7 +134,7 @@ static MAY_WAIT ssize_t write_chunk(struct writing *writing)
 	if (!chunk)
 		return -ENOTCONN;
 	try_to_charge(writing, chunk);
-	if (!lease_pin_holds(&writing->pin))
+	if (!lease_pin_holds(writing->pin))
 		return -EIO;
 
 	struct range range = { chunk->start, chunk->start + chunk->length };
@@ -148,7 +148,7 @@ static MAY_WAIT ssize_t write_chunk(struct writing *writing)
 	/* With no space granted, the caller must hear from the OST whether it fits. */
 	while (chunk->state == CHUNK_DIRTY)
 		waitq_wait(&node->changed, NEVER);
-	if (chunk->err || !lease_pin_holds(&writing->pin))
+	if (chunk->err || !lease_pin_holds(writing->pin))
 		return chunk->err ? chunk->err : -EIO;
 	cache_drop(node, range, true);
 	return (ssize_t)chunk->length;
@@ -178,28 +178,33 @@ static MAY_WAIT ssize_t write_pinned(struct writing *writing)
 	return writing->range.start > start ? (ssize_t)(writing->range.start - start) : done;
 }
 
+MAY_WAIT ssize_t file_write(struct core_file *file, const struct pin *pin,
+			    const struct write_request *request)
+{
+	struct writing writing = { file,
+				   request,
+				   pin,
+				   request->data,
+				   { request->offset, min_u64(request->offset + request->size,
+							      STRIPE_MAX_FILE_SIZE) } };
+
+	if (file->lost_locks)
+		return -EIO;
+	return writing.range.start < writing.range.end ? write_pinned(&writing) : -EFBIG;
+}
+
 static MAY_WAIT ssize_t pin_and_write(struct core_file *file, struct write_request *request)
 {
-	struct writing writing = { .file = file, .request = request, .data = request->data };
+	SCOPED(pin) struct pin pin = { 0 };
 	struct range wanted = { request->offset, request->offset + request->size };
-	int err = privileges_pin_for_write(&writing.pin, file, request->writer,
+	int err = privileges_pin_for_write(&pin, file, request->writer,
 					   request->append ? RANGE_ALL : wanted);
 
 	if (err)
 		return err;
-	if (file->lost_locks) {
-		pin_cleanup(&writing.pin);
-		return -EIO;
-	}
 	if (request->append)
 		request->offset = node_size(file->node);
-	writing.range.start = request->offset;
-	writing.range.end = min_u64(request->offset + request->size, STRIPE_MAX_FILE_SIZE);
-
-	ssize_t done = writing.range.start < writing.range.end ? write_pinned(&writing) : -EFBIG;
-
-	pin_cleanup(&writing.pin);
-	return done;
+	return file_write(file, &pin, request);
 }
 
 static MAY_WAIT void mend_user_cache(struct node *node, struct write_request *request, size_t done)

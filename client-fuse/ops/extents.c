@@ -68,6 +68,10 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_ino, off_t from_o
 	ssize_t done = flags ? -EINVAL : core_copy(&request);
 	int err = done > 0 && target->sync ? core_fsync(target->file) : 0;
 
+	/* The kernel shortens a copy to the size that it knows, and would end the next one there.
+	 */
+	if (done > 0 && (size_t)done == size)
+		kernel_cache_refresh_size(from);
 	if (done < 0 || err)
 		fuse_reply_err(req, err ? -err : (int)-done);
 	else

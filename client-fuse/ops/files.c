@@ -159,6 +159,10 @@ static void op_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
 		kernel_cache_lock_pages(&lock, mount_of(req), ino,
 					(struct range){ offset, offset + size },
 					(struct range){ 0 });
+	/* Newer kernels write mapped pages back before a read around them. */
+	else if (!mount_of(req)->maps_direct_files && core_may_be_stored_to(handle->file))
+		kernel_cache_collect_stores(mount_of(req), ino,
+					    (struct range){ offset, offset + size });
 
 	int err = core_read(handle->file, &request);
 
@@ -166,61 +170,112 @@ static void op_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
 		fuse_reply_err(req, -err);
 }
 
-/* A write holds all the pages that it writes back, and otherwise at most a partial last one. */
-static void lock_written_pages(struct page_lock *lock, fuse_req_t req, fuse_ino_t ino,
-			       struct range range, bool writing_back)
+struct write_back {
+	struct stores stores;
+	fuse_req_t req;
+	fuse_ino_t ino;
+	struct page_lock lock;
+};
+
+static void announce_stores(struct stores *stores)
 {
+	struct write_back *back = container_of(stores, struct write_back, stores);
+
+	kernel_cache_lock_stores(&back->lock, mount_of(back->req), back->ino, stores);
+}
+
+static MAY_WAIT void write_back(fuse_req_t req, fuse_ino_t ino, struct core_file *file,
+				const struct write_request *request)
+{
+	struct write_back back = { .stores = { .range = { request->offset,
+							  request->offset + request->size },
+					       .pages = request->data,
+					       .buf = request->buf,
+					       .announce = announce_stores },
+				   .req = req,
+				   .ino = ino };
+	int err = core_write_back(file, &back.stores);
+
+	kernel_cache_unlock_pages(&back.lock, back.stores.stale);
+	if (err)
+		fuse_reply_err(req, -err);
+	else
+		fuse_reply_write(req, request->size);
+	page_lock_cleanup(&back.lock);
+	stores_cleanup(&back.stores);
+}
+
+/* A write through the pages holds at most a partial last one. */
+static void lock_written_pages(struct page_lock *lock, fuse_req_t req, fuse_ino_t ino,
+			       const struct write_request *request)
+{
+	struct range range = { request->offset, request->offset + request->size };
 	uint64_t page = getpagesize();
 	struct range last = { round_down(range.end - 1, page), range.end };
 	bool partial = range.end % page || range.start > last.start;
 
-	kernel_cache_lock_pages(lock, mount_of(req), ino,
-				writing_back ? range
-				: partial    ? last
-					     : (struct range){ 0 },
-				range);
+	if (request->cached)
+		kernel_cache_lock_pages(lock, mount_of(req), ino,
+					partial ? last : (struct range){ 0 }, range);
+	else if (!request->append)
+		kernel_cache_bypass_pages(lock, mount_of(req), ino, range);
+}
+
+static MAY_WAIT void write_bytes(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info,
+				 struct write_request *request)
+{
+	struct handle *handle = handle_of(info);
+	SCOPED(page_lock) struct page_lock lock = { 0 };
+	uint64_t offset = request->offset;
+
+	lock_written_pages(&lock, req, ino, request);
+
+	ssize_t done = core_write(handle->file, request);
+
+	/* For other descriptors the kernel asks for the sync. */
+	if (done > 0 && !request->cached && (info->flags & O_DSYNC)) {
+		int err = core_fsync(handle->file);
+
+		done = err ? err : done;
+	}
+	if (request->cached && request->offset != offset)
+		kernel_cache_spoil_pages(&lock, min_u64(offset, request->offset));
+	/* After a short write the kernel's pages have bytes that the file did not get. */
+	kernel_cache_unlock_pages(
+		&lock, request->cached && (request->overtaken || done != (ssize_t)request->size));
+
+	if (done > 0 && offset == handle->size_told && request->offset == offset)
+		handle->size_told += done;
+	/* If it was asynchronous, the kernel now truncates the file to the size that it knows. */
+	if (done < 0 && (info->flags & O_DIRECT) && !request->cached)
+		kernel_cache_refresh_size(info);
+	if (done < 0)
+		fuse_reply_err(req, (int)-done);
+	else
+		fuse_reply_write(req, done);
 }
 
 static void op_write(fuse_req_t req, fuse_ino_t ino, const char *data, size_t size, off_t offset,
 		     struct fuse_file_info *info)
 {
 	struct request_extras extras = channel_extras();
-	const struct handle *handle = handle_of(info);
-	SCOPED(page_lock) struct page_lock lock = { 0 };
 	struct writer writer = caller_as_writer(req, extras.drop_privileges);
 	struct write_request request = {
 		.offset = offset,
 		.data = extras.payload ? (const char *)extras.payload->data : data,
 		.size = size,
 		.buf = extras.payload,
-		.append = !info->writepage && (info->flags & O_APPEND),
-		.cached = !handle->direct || info->writepage,
-		.writer = info->writepage ? NULL : &writer,
+		.append = info->flags & O_APPEND,
+		.cached = !handle_of(info)->direct,
+		.writer = &writer,
 	};
 
-	if (request.cached && size)
-		lock_written_pages(&lock, req, ino, (struct range){ offset, offset + size },
-				   info->writepage);
-
-	ssize_t done = core_write(handle->file, &request);
-
-	/* For other descriptors the kernel asks for the sync. */
-	if (done > 0 && !request.cached && (info->flags & O_DSYNC)) {
-		int err = core_fsync(handle->file);
-
-		done = err ? err : done;
-	}
-	/* After a short write the kernel's pages have bytes that the file did not get. */
-	bool stale = !info->writepage && (request.overtaken || done != (ssize_t)size);
-
-	if (request.cached && request.offset != (uint64_t)offset)
-		kernel_cache_leave_to_kernel(&lock);
+	if (!size)
+		fuse_reply_write(req, 0);
+	else if (info->writepage)
+		write_back(req, ino, handle_of(info)->file, &request);
 	else
-		kernel_cache_unlock_pages(&lock, stale);
-	if (done < 0)
-		fuse_reply_err(req, (int)-done);
-	else
-		fuse_reply_write(req, done);
+		write_bytes(req, ino, info, &request);
 }
 
 static void op_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)

@@ -1,7 +1,10 @@
 #include "client-fuse/ops/kernel_cache.h"
 
+#include <linux/fuse.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
+#include "client-fuse/core/extents.h"
 #include "common/offload.h"
 
 /* Shared by the fiber that waits for it and the one that runs it, either of which may end first. */
@@ -22,6 +25,39 @@ static struct range whole_pages(struct range range)
 			       range.end > INT64_MAX ? RANGE_END : round_up(range.end, page) };
 }
 
+static void compare_with_earlier(struct stores *stores, const struct page_lock *earlier)
+{
+	SCOPED(ranges) struct ranges shared = { 0 };
+	const struct stores *before = earlier->stores;
+
+	ranges_add_from(&shared, &earlier->untouched, stores->range);
+	for (size_t i = 0; i < shared.count; i++)
+		stores_compare(stores, shared.at[i],
+			       before->pages + (shared.at[i].start - before->range.start));
+}
+
+static void add_lock(struct page_lock *lock, struct stores *stores)
+{
+	struct mount *mount = lock->mount;
+	bool is_read = lock->dirtied.start == lock->dirtied.end;
+
+	monitor_enter(&mount->monitor);
+	list_for_each(other, &mount->page_locks, struct page_lock, in_mount) {
+		if (other->ino != lock->ino)
+			continue;
+		if (stores && other->disturbed)
+			compare_with_earlier(stores, other);
+		if (stores)
+			ranges_add(&stores->skipped, other->bypassed);
+		if (stores || is_read)
+			ranges_remove(&other->untouched, lock->locked);
+	}
+	lock->serial = ++mount->page_locks_taken;
+	list_append(&mount->page_locks, &lock->in_mount);
+	waitq_wake_all(&mount->changed);
+	monitor_leave(&mount->monitor);
+}
+
 void kernel_cache_lock_pages(struct page_lock *lock, struct mount *mount, uint64_t ino,
 			     struct range locked, struct range dirtied)
 {
@@ -29,11 +65,26 @@ void kernel_cache_lock_pages(struct page_lock *lock, struct mount *mount, uint64
 				    .ino = ino,
 				    .locked = whole_pages(locked),
 				    .dirtied = whole_pages(dirtied) };
-	monitor_enter(&mount->monitor);
-	lock->serial = ++mount->page_locks_taken;
-	list_append(&mount->page_locks, &lock->in_mount);
-	waitq_wake_all(&mount->changed);
-	monitor_leave(&mount->monitor);
+	add_lock(lock, NULL);
+}
+
+void kernel_cache_lock_stores(struct page_lock *lock, struct mount *mount, uint64_t ino,
+			      struct stores *stores)
+{
+	*lock = (struct page_lock){ .mount = mount,
+				    .ino = ino,
+				    .locked = whole_pages(stores->range),
+				    .dirtied = whole_pages(stores->range),
+				    .stores = stores };
+	ranges_add(&lock->untouched, stores->range);
+	add_lock(lock, stores);
+}
+
+void kernel_cache_bypass_pages(struct page_lock *lock, struct mount *mount, uint64_t ino,
+			       struct range range)
+{
+	*lock = (struct page_lock){ .mount = mount, .ino = ino, .bypassed = range };
+	add_lock(lock, NULL);
 }
 
 void kernel_cache_unlock_pages(struct page_lock *lock, bool disturbed)
@@ -41,7 +92,7 @@ void kernel_cache_unlock_pages(struct page_lock *lock, bool disturbed)
 	if (!lock->mount)
 		return;
 	monitor_enter(&lock->mount->monitor);
-	lock->locked = (struct range){ 0 };
+	lock->locked = lock->bypassed = (struct range){ 0 };
 	lock->disturbed |= disturbed;
 	monitor_leave(&lock->mount->monitor);
 }
@@ -59,6 +110,7 @@ MAY_WAIT void page_lock_cleanup(struct page_lock *lock)
 	if (lock->disturbed)
 		invalidate(mount, lock->ino, lock->dirtied);
 	list_remove(&lock->in_mount);
+	ranges_cleanup(&lock->untouched);
 	waitq_wake_all(&mount->changed);
 	monitor_leave(&mount->monitor);
 }
@@ -79,22 +131,67 @@ MAY_WAIT void kernel_cache_await_fresh(struct mount *mount, uint64_t ino)
 	monitor_leave(&mount->monitor);
 }
 
-MAY_WAIT void kernel_cache_leave_to_kernel(struct page_lock *lock)
+void kernel_cache_spoil_pages(struct page_lock *lock, uint64_t offset)
 {
-	struct mount *mount = lock->mount;
+	monitor_enter(&lock->mount->monitor);
+	lock->dirtied = whole_pages((struct range){ offset, RANGE_END });
+	lock->disturbed = true;
+	monitor_leave(&lock->mount->monitor);
+}
 
-	monitor_enter(&mount->monitor);
-	while (has_stale_pages(mount, lock->ino, lock->serial - 1))
-		waitq_wait(&mount->changed, NEVER);
-	lock->locked = lock->dirtied = (struct range){ 0 };
-	lock->disturbed = false;
-	waitq_wake_all(&mount->changed);
-	monitor_leave(&mount->monitor);
+struct size_notice {
+	struct mount *mount;
+	uint64_t ino, size;
+};
+
+/*
+ * Only a store raises the size, and the file's last byte is not known without a lease. So the store
+ * is given no byte to copy: the kernel raises the size first, and then fails with EFAULT.
+ */
+static int store_nothing(void *arg)
+{
+	const struct size_notice *notice = arg;
+	struct {
+		struct fuse_out_header header;
+		struct fuse_notify_store_out store;
+	} message = { { .len = sizeof(message) + 1, .error = FUSE_NOTIFY_STORE },
+		      { .nodeid = notice->ino, .offset = notice->size - 1, .size = 1 } };
+	struct iovec parts[] = { { &message, sizeof(message) }, { NULL, 1 } };
+
+	return writev(fuse_session_fd(notice->mount->session), parts, ARRAY_SIZE(parts)) < 0
+		       ? -errno
+		       : 0;
 }
 
 MAY_WAIT void kernel_cache_tell_size(const struct fuse_file_info *info,
 				     const struct attributes *attributes)
 {
+	struct handle *handle = handle_of(info);
+	struct mount *mount = handle->mount;
+	uint64_t size = attributes->stat.st_size;
+
+	if (!handle->file)
+		return;
+	/* With no lease, the file may have shrunk and grown again since. */
+	if (size && (size != handle->size_told || !attributes->valid_for)) {
+		monitor_enter(&mount->monitor);
+		mount->invalidations++;
+		if (!mount->detached)
+			offload(store_nothing,
+				&(struct size_notice){ mount, attributes->stat.st_ino, size });
+		mount->invalidations--;
+		waitq_wake_all(&mount->changed);
+		monitor_leave(&mount->monitor);
+	}
+	handle->size_told = size;
+}
+
+MAY_WAIT void kernel_cache_refresh_size(const struct fuse_file_info *info)
+{
+	struct attributes attributes;
+
+	if (!core_file_getattr(handle_of(info)->file, &attributes))
+		kernel_cache_tell_size(info, &attributes);
 }
 
 /* This kind of notification never blocks. */

@@ -9,10 +9,13 @@
  *
  * Until then such a page may be stale, and the kernel would serve it. But read(2) first asks for
  * the attributes that the recall or the write took away, so that answer is held back.
+ * A stale page may also be stored to and written back again. It is then compared with what the
+ * earlier request wrote back, since the file no longer has what it was filled from.
  */
 #pragma once
 
-#include "client-fuse/ops/ops.h"
+#include "client-fuse/core/stores.h"
+#include "client-fuse/ops/handle.h"
 
 struct page_lock {
 	struct list in_mount;
@@ -22,18 +25,24 @@ struct page_lock {
 	struct range dirtied; /* what the request changes in the kernel's pages */
 	bool disturbed;
 	uint64_t serial;
+	struct range bypassed; /* what the request writes around the pages */
+	/* What it writes back, and those of the pages not since filled or written back again. */
+	const struct stores *stores;
+	struct ranges untouched;
 };
 
 void kernel_cache_lock_pages(struct page_lock *lock, struct mount *mount, uint64_t ino,
 			     struct range locked, struct range dirtied);
+/* In its place, for a write-back; and tells @stores what other requests did to its pages. */
+void kernel_cache_lock_stores(struct page_lock *lock, struct mount *mount, uint64_t ino,
+			      struct stores *stores);
+/* In its place, for a write around the pages, which no write-back of them may undo. */
+void kernel_cache_bypass_pages(struct page_lock *lock, struct mount *mount, uint64_t ino,
+			       struct range range);
 /* Before the reply, once it needs no lease. With @disturbed its pages are wrong in any case. */
 void kernel_cache_unlock_pages(struct page_lock *lock, bool disturbed);
-/*
- * In its place, for an append that the kernel put at the wrong offset. The kernel drops the pages
- * itself when it next asks for the size, but ignores an answer that an invalidation has overtaken.
- * So this leaves none to come, of its own or of an earlier request.
- */
-MAY_WAIT void kernel_cache_leave_to_kernel(struct page_lock *lock);
+/* Its pages from @offset on are wrong, as after an append that the kernel put elsewhere. */
+void kernel_cache_spoil_pages(struct page_lock *lock, uint64_t offset);
 /* After the reply. */
 MAY_WAIT void page_lock_cleanup(struct page_lock *lock);
 
@@ -42,9 +51,15 @@ MAY_WAIT void kernel_cache_await_fresh(struct mount *mount, uint64_t ino);
 
 /* Has the core take what was stored to mapped pages of @range. The pages are dropped. */
 MAY_WAIT void kernel_cache_collect_stores(struct mount *mount, uint64_t ino, struct range range);
-/* Before answering a request for the attributes of an open file, which a read is waiting for. */
+/*
+ * Raises the size that the kernel knows of an open file. An answer with attributes may not: the
+ * kernel ignores one that a write, an invalidation or another answer has overtaken.
+ */
 MAY_WAIT void kernel_cache_tell_size(const struct fuse_file_info *info,
 				     const struct attributes *attributes);
+
+/* The same, for requests after which the kernel goes by its size and does not ask. */
+MAY_WAIT void kernel_cache_refresh_size(const struct fuse_file_info *info);
 
 /* The core's hooks. */
 void kernel_cache_drop_attributes(void *owner, uint64_t ino);

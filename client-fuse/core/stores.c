@@ -1,0 +1,191 @@
+#include "client-fuse/core/stores.h"
+
+#include "client-fuse/core/file.h"
+#include "client-fuse/core/flush.h"
+#include "client-fuse/core/lease.h"
+#include "client-fuse/core/target.h"
+#include "client-fuse/core/transfer.h"
+#include "common/stripe.h"
+
+static size_t size_of(struct range range)
+{
+	return range.end - range.start;
+}
+
+void stores_compare(struct stores *stores, struct range range, const uint8_t *before)
+{
+	size_t at = range.start - stores->range.start;
+
+	if (!stores->unchanged)
+		stores->unchanged = xcalloc(size_of(stores->range), 1);
+	for (size_t i = 0; i < size_of(range); i++)
+		stores->unchanged[at + i] = stores->pages[at + i] == before[i];
+}
+
+void stores_cleanup(struct stores *stores)
+{
+	ranges_cleanup(&stores->skipped);
+	free(stores->unchanged);
+}
+
+static bool is_being_written(const struct node *node, struct range range, uint64_t counter)
+{
+	list_for_each(chunk, &node->dirty, struct chunk, in_list)
+		if (chunk->version.counter <= counter &&
+		    range_overlaps(range,
+				   (struct range){ chunk->start, chunk->start + chunk->length }))
+			return true;
+	return false;
+}
+
+static MAY_WAIT int fetch_place(struct core_file *file, struct range range,
+				const struct place *place, uint8_t *out)
+{
+	struct node *node = file->node;
+	struct buf *buf = cache_alloc(node->core, size_of(range));
+
+	if (!buf)
+		return -ENOTCONN;
+
+	SCOPED(chunk) struct chunk *chunk = chunk_new(node, &file->caller, range, place, buf);
+
+	chunk->state = CHUNK_LOADING;
+	chunk->target = target_get(node->core, place->target);
+	transfer_queue(chunk);
+	while (chunk->state == CHUNK_LOADING)
+		waitq_wait(&node->changed, NEVER);
+	if (!chunk->err)
+		memcpy(out, chunk->data, size_of(range));
+	return chunk->err;
+}
+
+/* Reads from the OSTs. It needs no lease, and so leaves nothing in the cache. */
+static MAY_WAIT int fetch(struct core_file *file, struct range range, uint8_t *out)
+{
+	struct node *node = file->node;
+	int err = 0;
+
+	for (uint64_t counter = node->core->write_counter;
+	     is_being_written(node, range, counter);) {
+		flush_seal(node);
+		waitq_wait(&node->changed, NEVER);
+	}
+	while (range.start < range.end && !err) {
+		struct place place = cache_locate(node, range.start);
+		struct range part = { range.start, min_u64(range.end, range.start + place.length) };
+
+		if (place.target)
+			err = fetch_place(file, part, &place, out);
+		else
+			memset(out, 0, size_of(part));
+		out += size_of(part);
+		range.start = part.end;
+	}
+	return err;
+}
+
+/* If the file cannot be read, the pages count as changed throughout. */
+static MAY_WAIT void compare_with_file(struct core_file *file, struct stores *stores)
+{
+	SCOPED(heap) uint8_t *before = xmalloc(size_of(stores->range));
+
+	if (fetch(file, stores->range, before))
+		return;
+	monitor_leave(&file->node->core->monitor);
+	stores_compare(stores, stores->range, before);
+	monitor_enter(&file->node->core->monitor);
+}
+
+/* Puts in @merged what the file has, with the stores on top. */
+static MAY_WAIT int merge(struct core_file *file, struct stores *stores, uint8_t *merged)
+{
+	int err = fetch(file, stores->range, merged);
+
+	if (err)
+		return err;
+	monitor_leave(&file->node->core->monitor);
+	for (size_t i = 0; i < size_of(stores->range); i++)
+		merged[i] = stores->unchanged[i] ? merged[i] : stores->pages[i];
+	stores->stale |= memcmp(merged, stores->pages, size_of(stores->range)) != 0;
+	monitor_enter(&file->node->core->monitor);
+	return 0;
+}
+
+static MAY_WAIT int write_range(struct core_file *file, const struct pin *pin, struct range range,
+				const uint8_t *data, struct buf *buf)
+{
+	while (range.start < range.end) {
+		ssize_t done = file_write(file, pin,
+					  &(struct write_request){ .offset = range.start,
+								   .data = data,
+								   .size = size_of(range),
+								   .buf = buf,
+								   .cached = true });
+
+		if (done < 0)
+			return (int)done;
+		range.start += done;
+		data += done;
+	}
+	return 0;
+}
+
+static MAY_WAIT int write_pinned(struct core_file *file, const struct pin *pin,
+				 struct stores *stores)
+{
+	SCOPED(heap) uint8_t *merged = stores->unchanged ? xmalloc(size_of(stores->range)) : NULL;
+	SCOPED(ranges) struct ranges parts = { 0 };
+	const uint8_t *data = merged ? merged : stores->pages;
+	uint64_t size = 0;
+	int err = file_size_up_to(file, stores->range.end, &size);
+
+	if (!err && merged)
+		err = merge(file, stores, merged);
+	ranges_add(&parts, (struct range){ stores->range.start, min_u64(stores->range.end, size) });
+	for (size_t i = 0; i < stores->skipped.count; i++)
+		ranges_remove(&parts, stores->skipped.at[i]);
+	stores->stale |= !ranges_cover(&parts, stores->range);
+	for (size_t i = 0; i < parts.count && !err; i++)
+		err = write_range(file, pin, parts.at[i],
+				  data + (parts.at[i].start - stores->range.start),
+				  merged ? NULL : stores->buf);
+	return err;
+}
+
+/* Whether lease_pin would not wait. */
+static bool may_pin_now(const struct node *node, struct range range)
+{
+	const struct core *core = node->core;
+
+	return core->state == SESSION_LIVE && clock_now() < core->lease_until &&
+	       !node->truncating && ranges_cover(&node->writable, range);
+}
+
+MAY_WAIT int core_write_back(struct core_file *file, struct stores *stores)
+{
+	struct node *node = file->node;
+	struct core *core = node->core;
+
+	if (stores->range.start >= stores->range.end || size_of(stores->range) > CORE_MAX_IO ||
+	    stores->range.end > STRIPE_MAX_FILE_SIZE)
+		return -EINVAL;
+
+	CORE_ENTER(core);
+	SCOPED(pin) struct pin pin = { 0 };
+	int err = 0;
+
+	if (may_pin_now(node, stores->range))
+		err = lease_pin(&pin, node, &file->caller, stores->range, true);
+	else if (core->state != SESSION_REJOINING)
+		compare_with_file(file, stores);
+
+	monitor_leave(&core->monitor);
+	stores->announce(stores);
+	monitor_enter(&core->monitor);
+
+	if (!err)
+		err = flush_throttle(node, size_of(stores->range));
+	if (!err && !pin.node)
+		err = lease_pin(&pin, node, &file->caller, stores->range, true);
+	return err ? err : write_pinned(file, &pin, stores);
+}

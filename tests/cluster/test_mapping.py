@@ -1,0 +1,269 @@
+"""Where the kernel's pages and sizes are involved: mappings, programs, and direct and synced I/O."""
+
+import ctypes
+import errno
+import mmap
+import os
+import re
+import shutil
+import struct
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from cluster import mount_counters
+from support import (KIB, MIB, assert_holds, assert_same, fails_with, opened, run, scaled, sheen,
+                     write_random)
+
+PAGE = mmap.PAGESIZE
+ROUNDS = scaled(150, guest=10, soak=10000)
+KERNEL = tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
+
+
+@pytest.fixture
+def files(dirs):
+    """Two pages of dots, as each client sees them."""
+    (dirs[0] / "file").write_bytes(b"." * 2 * PAGE)
+    return dirs[0] / "file", dirs[1] / "file"
+
+
+@pytest.mark.parametrize("client", [0, 1], ids=["same-client", "other-client"])
+def test_a_store_and_a_write_to_one_page_both_last(files, client):
+    with opened(files[0], os.O_RDWR) as own, opened(files[client], os.O_WRONLY) as other:
+        with mmap.mmap(own, 0) as mapped:
+            for n in range(ROUNDS // 5):
+                mapped[:8] = b"%8d" % n
+                os.pwrite(other, b"%8d" % n, 8)
+                mapped.flush()
+                assert_holds(files[1], (b"%8d" % n * 2).ljust(2 * PAGE, b"."))
+
+
+STORER = """
+import mmap, sys, time
+path, at, rounds, syncs = sys.argv[1], *map(int, sys.argv[2:])
+with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+    for n in range(rounds):
+        mapped[at + 4 * n:at + 4 * n + 4] = b"%4d" % n
+        if syncs:
+            mapped.flush()
+        else:
+            time.sleep(0.001)
+"""
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("syncs", [False, True], ids=["unsynced", "synced"])
+def test_mappings_and_writers_on_two_clients_share_a_page(files, syncs):
+    rounds = PAGE // 16
+    # Older kernels let a page go while it is being written back; see docs/limits.md.
+    syncs = syncs and KERNEL >= (6, 16)
+
+    def store(turn):
+        run(sys.executable, "-c", STORER, files[turn], turn * 4 * rounds, rounds, int(syncs))
+
+    def write(turn):
+        with opened(files[turn], os.O_WRONLY) as fd:
+            for n in range(rounds):
+                os.pwrite(fd, b"%4d" % n, (2 + turn) * 4 * rounds + 4 * n)
+
+    with ThreadPoolExecutor(4) as pool:
+        for step in [pool.submit(step, turn) for step in (store, write) for turn in range(2)]:
+            step.result()
+    for file in files:
+        assert_holds(file, b"".join(b"%4d" % n for n in range(rounds)) * 4 + b"." * PAGE)
+
+
+def test_a_store_does_not_undo_a_truncation_or_a_punch_elsewhere(files):
+    with opened(files[0], os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapped:
+        mapped[:1] = mapped[PAGE:PAGE + 1] = b"s"
+        os.truncate(files[1], 10)
+        mapped.flush()
+        assert_holds(files[1], b"s" + b"." * 9)
+        mapped[1:2] = b"t"
+        run("fallocate", "--punch-hole", "--offset", 5, "--length", 5, files[1])
+        mapped.flush()
+        assert_holds(files[1], b"st..." + bytes(5))
+
+
+@pytest.mark.tcp_only
+def test_stores_show_after_munmap(files, rng):
+    data = rng.randbytes(3 * MIB + 5)
+    with opened(files[0], os.O_RDWR) as fd, opened(files[1], os.O_RDONLY) as reader:
+        os.ftruncate(fd, len(data))
+        assert os.pread(reader, 1, 0) == b"."
+        with mmap.mmap(fd, 0) as mapped:
+            mapped[:] = data
+        assert_same(os.pread(reader, 4 * MIB, 0), data)
+
+
+@pytest.mark.parametrize("flags", [os.O_RDONLY, os.O_RDWR | os.O_DIRECT], ids=["paged", "direct"])
+def test_a_private_mapping_keeps_its_stores_and_follows_the_rest(files, flags):
+    with opened(files[0], flags) as fd, mmap.mmap(fd, 0, access=mmap.ACCESS_COPY) as mapped:
+        mapped[:4] = b"mine"
+        assert mapped[PAGE:PAGE + 1] == b"."
+        assert_holds(files[1], b"." * 2 * PAGE)
+        with opened(files[1], os.O_WRONLY) as other:
+            os.write(other, b"x" * 2 * PAGE)
+        assert mapped[PAGE:] == b"x" * PAGE
+        assert mapped[:5] == b"mine."
+
+
+def test_a_direct_read_sees_a_store_on_its_own_client(files):
+    with opened(files[0], os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapped:
+        with opened(files[0], os.O_RDONLY | os.O_DIRECT) as direct:
+            mapped[:6] = b"stored"
+            assert os.pread(direct, 7, 0) == b"stored."
+
+
+def test_a_program_that_another_client_rewrites_runs_as_the_new_one(dirs):
+    for name, output in (("echo", "a/b\n"), ("basename", "b\n"), ("dirname", "a\n")):
+        shutil.copy(shutil.which(name), dirs[0] / "program")
+        assert run(dirs[1] / "program", "a/b").stdout == output
+
+
+@pytest.mark.tcp_only
+def test_a_running_program_outlives_its_replacement_by_another_client(dirs):
+    shutil.copy(shutil.which("cat"), dirs[0] / "program")
+    with subprocess.Popen([dirs[1] / "program"], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE) as running:
+        with fails_with(errno.ETXTBSY):
+            os.open(dirs[1] / "program", os.O_WRONLY)
+        shutil.copy(shutil.which("echo"), dirs[0] / "next")
+        # This takes the running program's pages, so it has to read them again.
+        run("fallocate", "--keep-size", "--length", MIB, dirs[0] / "program")
+        (dirs[0] / "next").rename(dirs[0] / "program")
+        assert run(dirs[1] / "program", "new").stdout == "new\n"
+        assert running.communicate(b"old")[0] == b"old"
+    assert running.returncode == 0
+
+
+def test_a_read_that_races_writes_sees_all_that_ended_before_it(files):
+    """Writes to the start keep taking the reader's pages, which makes the kernel ignore sizes."""
+    size = 2 * PAGE
+    done = threading.Event()
+
+    def disturb(file):
+        with opened(file, os.O_WRONLY) as fd:
+            while not done.is_set():
+                os.pwrite(fd, b".", 0)
+
+    with opened(files[0], os.O_WRONLY) as writer, opened(files[1], os.O_RDONLY) as reader:
+        with ThreadPoolExecutor(2) as pool:
+            disturbers = [pool.submit(disturb, file) for file in files]
+            try:
+                for n in range(ROUNDS):
+                    os.pwrite(writer, b"%8d" % n, size)
+                    assert os.pread(reader, 100, size) == b"%8d" % n
+                    size += 8
+            finally:
+                done.set()
+            for disturber in disturbers:
+                disturber.result()
+
+
+@pytest.mark.tcp_only
+def test_a_copying_loop_reaches_an_end_that_another_client_moved(files, dirs):
+    with opened(files[1], os.O_RDONLY) as source:
+        with opened(files[0], os.O_WRONLY) as writer:
+            os.pwrite(writer, b"more", 2 * PAGE)
+        with opened(dirs[1] / "copy", os.O_CREAT | os.O_WRONLY) as copy:
+            while os.copy_file_range(source, copy, MIB):
+                pass
+    assert_holds(dirs[0] / "copy", b"." * 2 * PAGE + b"more")
+
+
+@pytest.mark.tcp_only
+def test_direct_io_works_at_any_alignment(dirs, rng):
+    sheen("setstripe", "-c", 3, "-S", "64K", dirs[0] / "file")
+    model = bytearray()
+    with (opened(dirs[0] / "file", os.O_RDWR | os.O_DIRECT) as a,
+          opened(dirs[1] / "file", os.O_RDWR | os.O_DIRECT) as b):
+        for _ in range(ROUNDS // 5):
+            at = rng.randrange(len(model) + 1)
+            data = rng.randbytes(rng.randrange(1, rng.choice([100, 200 * KIB, 2 * MIB])))
+            assert os.pwrite(rng.choice([a, b]), data, at) == len(data)
+            model[at:at + len(data)] = data
+            at = rng.randrange(len(model))
+            assert_same(os.pread(rng.choice([a, b]), MIB, at), model[at:at + MIB])
+
+
+@pytest.mark.tcp_only
+def test_synced_writes_outlive_their_client(make_cluster, rng):
+    cluster = make_cluster(osts=1, settings={"mds.client_timeout": "2s"})
+    data = write_random(cluster.mnt / "source", PAGE, rng)
+    ways = [os.O_WRONLY | os.O_SYNC, os.O_RDWR | os.O_DSYNC, os.O_WRONLY | os.O_APPEND | os.O_DSYNC]
+    for name in range(len(ways) + 2):
+        write_random(cluster.mnt / str(name), 1, rng)
+
+    def assert_sent(call):
+        """Buffered, it would go out only after the timer's delay."""
+        before = mount_counters(cluster.mnt)["client_write_calls"]
+        assert call() == PAGE
+        assert mount_counters(cluster.mnt)["client_write_calls"] > before
+
+    for name, flags in enumerate(ways):
+        with opened(cluster.mnt / str(name), flags) as fd:
+            assert_sent(lambda: os.pwrite(fd, data, 1))
+    with opened(cluster.mnt / "3", os.O_WRONLY) as fd:
+        assert_sent(lambda: os.pwritev(fd, [data], 1, os.RWF_DSYNC))
+    with opened(cluster.mnt / "4", os.O_WRONLY | os.O_SYNC) as fd:
+        with opened(cluster.mnt / "source", os.O_RDONLY) as source:
+            assert_sent(lambda: os.copy_file_range(source, fd, PAGE, 0, 1))
+    cluster.kill("client1")
+    for name in range(len(ways) + 2):
+        assert_same((cluster.mnt2 / str(name)).read_bytes()[1:], data)
+
+
+def write_asynchronously(fd, data, offset):
+    """The result of one write by Linux's own asynchronous I/O."""
+    libaio = ctypes.CDLL("libaio.so.1")
+    context, event = ctypes.c_void_p(), ctypes.create_string_buffer(32)
+    memory = ctypes.create_string_buffer(data, len(data))
+    request = ctypes.create_string_buffer(
+        struct.pack("16xHxxIQQq16x", 1, fd, ctypes.addressof(memory), len(data), offset))
+    one = ctypes.c_long(1)
+    assert libaio.io_setup(1, ctypes.byref(context)) == 0
+    assert libaio.io_submit(context, one, ctypes.byref(ctypes.pointer(request))) == 1
+    assert libaio.io_getevents(context, one, one, event, None) == 1
+    assert libaio.io_destroy(context) == 0
+    return struct.unpack_from("q", event, 16)[0]
+
+
+@pytest.mark.tcp_only
+def test_a_failed_asynchronous_write_keeps_what_another_client_added(make_cluster, rng):
+    """After such a write the kernel truncates the file to the size that it knows."""
+    cluster = make_cluster(osts=1)
+    cluster.restart("client2", faults="client_damage_write=error")
+    (cluster.mnt / "file").touch()
+    with opened(cluster.mnt2 / "file", os.O_WRONLY | os.O_DIRECT) as fd:
+        data = write_random(cluster.mnt / "file", 2 * PAGE, rng)
+        assert write_asynchronously(fd, bytes(PAGE), 2 * PAGE) == -errno.EIO
+    assert_holds(cluster.mnt / "file", data)
+
+
+@pytest.mark.tcp_only
+def test_many_writers_on_two_clients_fill_one_file_at_any_alignment(dirs, rng):
+    sheen("setstripe", "-E", "128K", "-c", 1, "-S", "64K", "-E", -1, "-c", 4, "-S", "64K",
+          dirs[0] / "file")
+    (dirs[0] / "file").write_bytes(b"?")
+    data = rng.randbytes(scaled(2 * MIB, guest=MIB, soak=64 * MIB))
+    edges = sorted({0, len(data), *(rng.randrange(len(data)) for _ in range(2 * ROUNDS))})
+    pieces = list(zip(edges, edges[1:]))
+    rng.shuffle(pieces)
+    ways = [(each / "file", flags) for each in dirs
+            for flags in (os.O_WRONLY, os.O_RDWR, os.O_RDWR | os.O_DIRECT)]
+
+    def write(turn):
+        with opened(*ways[turn]) as fd:
+            for start, end in pieces[turn::len(ways)]:
+                assert os.pwrite(fd, data[start:end], start) == end - start
+            os.fsync(fd)
+
+    with ThreadPoolExecutor(len(ways)) as pool:
+        list(pool.map(write, range(len(ways))))
+    for each in dirs:
+        assert_holds(each / "file", data)
+        assert (each / "file").stat().st_blocks * 512 == len(data)
