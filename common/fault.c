@@ -12,7 +12,8 @@ enum action {
 	UNARMED,
 	FAIL,
 	CRASH,
-	DELAY
+	DELAY,
+	JITTER
 };
 
 struct plan {
@@ -41,9 +42,14 @@ static int cut_number(char *text, const char *marks, uint64_t *out)
 	return text_parse_number(mark + 1, out);
 }
 
+static bool parse_timed(const char *action, const char *prefix, uint64_t *duration)
+{
+	return strncasecmp(action, prefix, strlen(prefix)) == 0 &&
+	       text_parse_duration(action + strlen(prefix), duration) == 0;
+}
+
 static int parse_plan(const char *text, struct plan *plan)
 {
-	static const char delay[] = "delay:";
 	SCOPED(heap) char *action = xstrdup(text);
 
 	*plan = (struct plan){ .count = UINT64_MAX };
@@ -54,9 +60,10 @@ static int parse_plan(const char *text, struct plan *plan)
 		plan->action = FAIL;
 	else if (strcasecmp(action, "crash") == 0)
 		plan->action = CRASH;
-	else if (strncasecmp(action, delay, strlen(delay)) == 0 &&
-		 text_parse_duration(action + strlen(delay), &plan->delay) == 0)
+	else if (parse_timed(action, "delay:", &plan->delay))
 		plan->action = DELAY;
+	else if (parse_timed(action, "jitter:", &plan->delay) && plan->delay)
+		plan->action = JITTER;
 	return plan->action == UNARMED ? -EINVAL : 0;
 }
 
@@ -84,7 +91,7 @@ static int parse_item(char *item, struct plan *parsed, struct error *error)
 	if (!item || parse_plan(item, &parsed[point]))
 		return error_set(error, -EINVAL,
 				 "debug.faults: cannot read the action '%s' of %s; write error, "
-				 "crash or delay:DURATION, then [@SKIP][xCOUNT]",
+				 "crash, delay:DURATION or jitter:DURATION, then [@SKIP][xCOUNT]",
 				 item ? item : "", name);
 	return 0;
 }
@@ -107,6 +114,15 @@ int fault_arm(const char *list, struct error *error)
 	return 0;
 }
 
+static MAY_WAIT void jitter(uint64_t longest)
+{
+	uint64_t dice;
+
+	random_bytes(&dice, sizeof(dice));
+	if (dice % 4 == 0)
+		fiber_sleep(dice / 4 % longest);
+}
+
 MAY_WAIT int fault_act(enum fault point)
 {
 	const struct plan *plan = &plans[point];
@@ -124,5 +140,7 @@ MAY_WAIT int fault_act(enum fault point)
 		kill(getpid(), SIGKILL);
 	if (plan->action == DELAY)
 		fiber_sleep(plan->delay);
+	if (plan->action == JITTER)
+		jitter(plan->delay);
 	return plan->action == FAIL ? -EIO : 0;
 }

@@ -4,8 +4,9 @@
  *
  *	NAME=ACTION[@SKIP][xCOUNT]
  *
- * ACTION is "error", "crash" (SIGKILL) or "delay:DURATION". The first SKIP passes go by, and then
- * the point acts COUNT times, or for ever.
+ * ACTION is "error", "crash" (SIGKILL), "delay:DURATION" or "jitter:DURATION", which holds one pass
+ * in four for a random time up to that, so that the others overtake it. The first SKIP passes go
+ * by, and then the point acts COUNT times, or for ever.
  */
 #pragma once
 
@@ -15,6 +16,7 @@
 /* clang-format off */
 #define FAULTS(X) \
 	X(net_send, "Before a message is sent; an error drops the connection.") \
+	X(net_receive, "Before a call or a reply that has come is acted on; an error, likewise.") \
 	X(mds_before_commit, "Before a batch goes to the metadata store.") \
 	X(mds_after_commit, "After a batch is durable, before anyone is told.") \
 	X(mds_drop_recall, "An error makes the MDS take a recall for answered without sending it.") \

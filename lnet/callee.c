@@ -283,6 +283,7 @@ static void run_call(void *arg)
 	if (call->crowded || (call->request.bulk && call->frame.flags & FRAME_APART))
 		fetch_bulk(call);
 	wait_for_turn(call);
+	conn_pass_received(conn);
 	if (lnet_conn_is_open(conn)) {
 		int err = handle(call);
 

@@ -170,7 +170,10 @@ static MAY_WAIT int exchange(struct lnet_conn *conn, struct outgoing *out)
 
 	if (out->loan.holds)
 		return give_up(conn, out);
-	return err ? conn_error(conn, &out->call->error) : out->result;
+	if (err)
+		return conn_error(conn, &out->call->error);
+	conn_pass_received(conn);
+	return out->result;
 }
 
 MAY_WAIT int lnet_conn_call(struct lnet_conn *conn, struct lnet_call *call)

@@ -182,6 +182,13 @@ MAY_WAIT bool conn_may_send(struct lnet_conn *conn)
 	return lnet_conn_is_open(conn);
 }
 
+MAY_WAIT void conn_pass_received(struct lnet_conn *conn)
+{
+	if (fault_point(net_receive))
+		conn_fail(conn, -ECONNRESET,
+			  "the fault point net_receive dropped the connection to %s", conn->name);
+}
+
 void loan_start(struct loan *loan, struct lnet_conn *conn)
 {
 	assert(conn->state != CONN_ENDED);

@@ -119,6 +119,11 @@ void conn_watch(struct lnet_conn *conn);
 void conn_take_probe(struct lnet_conn *conn);
 /* The fault point before a call or a reply. Says whether the connection is still open. */
 MAY_WAIT bool conn_may_send(struct lnet_conn *conn);
+/*
+ * The fault point after one has come. A sender that is delayed keeps its locks, so only a delay
+ * here lets the messages that it sends next overtake this one, as they can on another connection.
+ */
+MAY_WAIT void conn_pass_received(struct lnet_conn *conn);
 
 static inline bool conn_is_ending(const struct lnet_conn *conn)
 {

@@ -1,5 +1,6 @@
 """What one client has done, the next call on another sees."""
 
+import contextlib
 import errno
 import fcntl
 import mmap
@@ -7,23 +8,14 @@ import os
 import random
 import re
 import threading
+from functools import partial
 
 import pytest
 from cluster import mount_counters
-from support import (KIB, MIB, assert_holds, assert_same, fails_with, opened, scaled, sheen,
-                     together, wait_for)
+from support import (KIB, MIB, PATIENCE, assert_holds, assert_same, fails_with, opened, scaled,
+                     sheen, together, wait_for)
 
 ROUNDS = scaled(300, guest=20, soak=10000)
-
-
-@pytest.mark.parametrize("flags", [os.O_WRONLY, os.O_RDWR], ids=["direct", "paged"])
-def test_an_open_descriptor_sees_each_write_of_another_client(dirs, flags):
-    first, second = (each / "file" for each in dirs)
-    first.write_bytes(bytes(8))
-    with opened(first, flags) as writer, opened(second, os.O_RDONLY) as reader:
-        for n in range(ROUNDS):
-            os.pwrite(writer, b"%8d" % n, 0)
-            assert os.pread(reader, 100, 0) == b"%8d" % n
 
 
 def test_a_write_shows_even_if_size_and_time_stay_the_same(dirs):
@@ -118,46 +110,6 @@ def test_readers_and_writers_of_the_same_pages_neither_hang_nor_go_back(dirs, se
         assert_holds(each / "file", b"".join(b"%500d" % n for n in finished))
 
 
-def test_appends_from_two_clients_lose_and_tear_nothing(dirs):
-    (dirs[0] / "log").touch()
-
-    def append(turn):
-        with opened(dirs[turn] / "log", os.O_WRONLY | os.O_APPEND) as fd:
-            for n in range(ROUNDS):
-                os.write(fd, b"%d %d\n" % (turn, n))
-
-    together(lambda: append(0), lambda: append(1))
-    lines = (dirs[1] / "log").read_bytes().splitlines()
-    assert len(lines) == 2 * ROUNDS
-    for turn in range(2):
-        own = [line for line in lines if line.startswith(b"%d " % turn)]
-        assert own == [b"%d %d" % (turn, n) for n in range(ROUNDS)]
-
-
-def test_a_name_that_is_replaced_again_and_again_is_always_there_and_whole(dirs):
-    done = threading.Event()
-
-    def publish(n):
-        (dirs[0] / "next").write_bytes(b"%8d" % n * 1000)
-        (dirs[0] / "next").rename(dirs[0] / "latest")
-
-    def keep_publishing():
-        try:
-            for n in range(1, ROUNDS):
-                publish(n)
-        finally:
-            done.set()
-
-    def keep_reading():
-        while not done.is_set():
-            data = (dirs[1] / "latest").read_bytes()
-            assert len(data) == 8000
-            assert_same(data, data[:8] * 1000)
-
-    publish(0)
-    together(keep_publishing, keep_reading)
-
-
 def test_two_clients_that_create_one_name_get_one_file(dirs):
     def create(turn):
         for n in range(ROUNDS // 2):
@@ -167,6 +119,28 @@ def test_two_clients_that_create_one_name_get_one_file(dirs):
     together(lambda: create(0), lambda: create(1))
     for n in range(ROUNDS // 2):
         assert_holds(dirs[0] / str(n), b"ab")
+
+
+def test_of_four_clients_that_create_one_name_exclusively_one_succeeds(views):
+    rounds = scaled(100, guest=6, soak=10_000)
+    start = threading.Barrier(len(views), timeout=PATIENCE)
+
+    def create(view):
+        won = []
+        for n in range(rounds):
+            # Every other round, each has just seen that the name is absent.
+            assert n % 2 or not (view / str(n)).exists()
+            start.wait()
+            with contextlib.suppress(FileExistsError), open(view / str(n), "xb") as file:
+                file.write(bytes(view))
+                won.append(n)
+        return won
+
+    winnings = together(*(partial(create, view) for view in views))
+    assert sorted(sum(winnings, [])) == list(range(rounds))
+    for view, won in zip(views, winnings):
+        for n in won:
+            assert_holds(views[0] / str(n), bytes(view))
 
 
 def test_stores_to_a_mapping_show_after_msync_and_survive_a_recall(dirs):

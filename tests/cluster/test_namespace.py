@@ -4,11 +4,13 @@ import errno
 import os
 import shutil
 import stat
+import threading
+from functools import partial
 
 import pytest
 
-from support import (KIB, MIB, assert_holds, assert_same, fails_with, opened, rename_with, scaled,
-                     write_random)
+from support import (KIB, MIB, PATIENCE, assert_holds, assert_same, fails_with, opened,
+                     rename_with, scaled, together, write_random)
 
 
 def test_a_tree_is_made_and_removed_from_either_client(dirs):
@@ -121,6 +123,52 @@ def test_an_open_file_outlives_its_name(dirs, rng, remover):
         os.fsync(fd)
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
         assert_same(os.pread(fd, 2 * MIB, 0), data + b"more")
+
+
+@pytest.mark.parametrize("how", ["unlinked", "replaced"])
+def test_a_file_that_only_another_client_has_open_outlives_its_name(dirs, rng, how):
+    """That client has read nothing yet, and the one that removes the file has made it."""
+    a, b = dirs
+    data = rng.randbytes(100 * KIB)
+    (a / "file").write_bytes(data)
+    with opened(b / "file", os.O_RDONLY) as reader, opened(b / "file", os.O_WRONLY) as writer:
+        if how == "unlinked":
+            (a / "file").unlink()
+        else:
+            (a / "next").write_bytes(b"next")
+            (a / "next").rename(a / "file")
+            assert_holds(b / "file", b"next")
+        assert os.fstat(reader).st_nlink == 0
+        os.pwrite(writer, b"more", len(data))
+        os.fsync(writer)
+        assert_same(os.pread(reader, MIB, 0), data + b"more")
+        os.ftruncate(writer, 10)
+        assert os.pread(reader, MIB, 0) == data[:10]
+
+
+@pytest.mark.parametrize("flag", ["", "EXCHANGE"])
+def test_clients_that_move_directories_into_each_other_make_no_loop(views, flag):
+    """Each of a ring of directories is moved below the next at once. The last move must fail."""
+    ring = range(3)
+    for n in range(scaled(25, guest=2, soak=3000)):
+        for k in ring:
+            (views[n % 4] / f"{n}/{k}/inner/place").mkdir(parents=True)
+        start = threading.Barrier(len(ring), timeout=PATIENCE)
+
+        def move(k):
+            # Through a descriptor the target is found even if it has been moved meanwhile.
+            with opened(views[k] / f"{n}/{(k + 1) % len(ring)}/inner", os.O_DIRECTORY) as inner:
+                start.wait()
+                try:
+                    rename_with(flag, views[k] / f"{n}/{k}", f"/proc/self/fd/{inner}/place")
+                except OSError as error:
+                    assert error.errno == errno.EINVAL
+                    return False
+                return True
+
+        assert sum(together(*(partial(move, k) for k in ring))) == len(ring) - 1
+        reached = [name for _, names, _ in os.walk(views[3] / str(n)) for name in names]
+        assert reached.count("inner") == len(ring)
 
 
 def test_symlinks_keep_any_target(dirs):

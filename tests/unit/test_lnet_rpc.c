@@ -286,6 +286,36 @@ LOOP_TEST(the_fault_point_drops_the_connection)
 	assert_int_equal(fault_arm("", NULL), 0);
 }
 
+LOOP_TEST(calls_overtake_each_other_where_they_are_received_with_jitter)
+{
+	SCOPED(pair) struct pair *pair = pair_started();
+	unsigned overtaken = 0;
+	struct group group;
+
+	assert_int_equal(fault_arm("net_receive=jitter:5ms", NULL), 0);
+
+	SCOPED(heap)
+	struct errand *errands = start_errands(&group, 200, &(struct errand){ .peer = pair->peer });
+
+	assert_int_equal(group_join(&group), 0);
+	assert_int_equal(fault_arm("", NULL), 0);
+	assert_int_equal(pair->server.tag_count, 200);
+	for (unsigned i = 0; i < 200; i++)
+		overtaken += pair->server.tags[i] != errands[i].tag;
+	assert_true(overtaken > 0);
+}
+
+LOOP_TEST(a_call_that_is_dropped_as_it_is_received_is_not_served)
+{
+	SCOPED(pair) struct pair *pair = pair_started();
+
+	assert_int_equal(fault_arm("net_receive=errorx1", NULL), 0);
+	assert_int_equal(errand_simple(pair->peer), -ECONNRESET);
+	assert_int_equal(pair->server.tag_count, 0);
+	assert_int_equal(errand_simple(pair->peer), 0);
+	assert_int_equal(fault_arm("", NULL), 0);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest calls[] = {
@@ -304,6 +334,8 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_wrong_key_is_refused_for_good),
 		cmocka_unit_test(the_local_nid_lies_on_the_route),
 		cmocka_unit_test(the_fault_point_drops_the_connection),
+		cmocka_unit_test(calls_overtake_each_other_where_they_are_received_with_jitter),
+		cmocka_unit_test(a_call_that_is_dropped_as_it_is_received_is_not_served),
 	};
 
 	if (argc > 1)

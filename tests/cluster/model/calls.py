@@ -66,12 +66,12 @@ class Side:
     def __init__(self, roots: Sequence[Path]) -> None:
         self.roots = [f"{root}/" for root in roots]
         self.slots: dict[int, int] = {}
-        self._root = self.roots[0]
+        self._root, self._user = self.roots[0], 0
         self._inodes: dict[int, int] = {}
 
     def perform(self, call: Call) -> object:
         """The call's result, or the name of its errno."""
-        self._root = self.roots[call.client]
+        self._root, self._user = self.roots[call.client], call.user
         if call.user:
             _become(call.user)
         try:
@@ -100,7 +100,12 @@ class Side:
         return f"/proc/self/fd/{self.fd(target[0])}/{target[1]}"
 
     def at(self, target: Target) -> str | int:
-        return self.fd(target) if isinstance(target, int) else self.path(target)
+        if not isinstance(target, int):
+            return self.path(target)
+        if self._user:
+            # The kernel refuses a user by the owner that it last saw, without asking.
+            os.fstat(self.fd(target))
+        return self.fd(target)
 
     def doomed(self, target: Target) -> str:
         """The path of a name that is about to be removed or replaced."""
@@ -212,7 +217,8 @@ def _fallocate(side: Side, slot: int, how: str, offset: int, length: int) -> Non
 
 
 def _copy(side: Side, source: int, start: int, slot: int, offset: int, length: int) -> int:
-    """Any one call may copy less than it could."""
+    """Any one call may copy less than it could, and the kernel stops at the size it last saw."""
+    os.fstat(side.fd(source))
     done = 0
     while done < length and (
         step := os.copy_file_range(

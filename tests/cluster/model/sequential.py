@@ -1,7 +1,7 @@
 """Makes one call at a time on Sheen and on a local file system, and compares the results.
 
 A run is a chain of episodes. Each has a seed and an empty directory of its own, so a failure is
-repeated from a thousand calls at most.
+repeated from a few hundred calls.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from model.shrink import shrink
 from model.workload import FAMILIES, Workload
 from support import MIB, assert_same, sheen
 
-EPISODE_CALLS = 1000
+EPISODE_CALLS = 500
 LAYOUTS = ["", "-c 3 -S 64K", "-E 128K -c 1 -S 64K -E 768K -c 3 -S 128K -E -1 -c -1 -S 64K"]
 
 
@@ -32,13 +32,17 @@ class Difference(NamedTuple):
 
 class Mismatch(AssertionError):
     def __init__(self, seed: int, found: Difference, shortest: Difference) -> None:
+        super().__init__(seed, found, shortest)
+        self.seed, self.found, self.shortest = seed, found, shortest
+
+    def __str__(self) -> str:
+        seed, found, shortest = self.seed, self.found, self.shortest
         lines = [f"SHEEN_SEED={seed} differs from a local file system at call {len(found.calls)}:",
                  f"    {found.calls[-1]}", _explain(found.actual, found.expected),
                  f"The shortest known sequence has {len(shortest.calls)} calls:",
                  *(f"    {call}" for call in shortest.calls),
                  _explain(shortest.actual, shortest.expected)]
-        super().__init__("\n".join(lines))
-        self.seed, self.found, self.shortest = seed, found, shortest
+        return "\n".join(lines)
 
 
 def _explain(actual: object, expected: object) -> str:
@@ -68,7 +72,8 @@ def supported_families(local: Path) -> list[str]:
 class Checker:
     """`views` are one directory of Sheen as each client sees it, and `local` is a local one.
 
-    It needs root. Several may run at once, in threads too, and daemons may restart meanwhile.
+    It needs root. Servers may restart while it runs. Several may run at once, each in a process of
+    its own: a child that another thread starts would hold its descriptors, and so its locks.
     """
 
     def __init__(self, views: Sequence[Path], local: Path, *,
@@ -80,10 +85,10 @@ class Checker:
         # The calls that have matched, by name and by whether they succeeded.
         self.tally: Counter[tuple[str, bool]] = Counter()
 
-    def run(self, seed: int, calls: int, episode_calls: int = EPISODE_CALLS) -> None:
+    def run(self, seed: int, calls: int) -> None:
         """Raises Mismatch at the first result that differs."""
-        for done in range(0, calls, episode_calls):
-            self._episode(seed, min(episode_calls, calls - done))
+        for done in range(0, calls, EPISODE_CALLS):
+            self._episode(seed, min(EPISODE_CALLS, calls - done))
             seed = random.Random(seed).getrandbits(31)
 
     def replay(self, seed: int, calls: Iterable[Call]) -> Difference | None:
@@ -120,7 +125,9 @@ class Checker:
                 shortest = again
             return again.calls if again else None
 
-        shrink(found.calls, failing_part, self.shrink_seconds)
+        # Once a client has died, any call at all fails.
+        if found.actual not in ("ENOTCONN", "ECONNABORTED"):
+            shrink(found.calls, failing_part, self.shrink_seconds)
         return shortest
 
     @contextlib.contextmanager

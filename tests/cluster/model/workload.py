@@ -30,7 +30,6 @@ FAMILIES: dict[str, dict[str, float]] = {
     "attributes": {"chmod": 3, "chown": 2, "utime": 3, "touch": 0.5},
     "data": {"open": 6, "close": 2, "read": 9, "write": 8, "truncate": 2, "read_mapped": 1,
              "seek_end": 1, "fsync": 0.5, "drop_pages": 0.5},
-    "setid": {},  # adds those two bits to the modes
     "extents": {"fallocate": 2, "copy": 2},
     "xattrs": {"getxattr": 3, "listxattr": 2, "setxattr": 3, "removexattr": 1, "set_acl": 1},
     "locks": {"flock": 3, "lock": 4, "is_locked": 2},
@@ -38,6 +37,10 @@ FAMILIES: dict[str, dict[str, float]] = {
 # Calls that change nothing, and that a client may answer from its caches.
 LOOKS = {"lstat", "stat", "list", "get", "readlink", "read", "read_mapped", "seek_end", "getxattr",
          "listxattr", "is_locked"}
+# Where a directory ends is for each file system to say, and the kernel keeps its locks to itself.
+FILES_ONLY = {"seek_end", *FAMILIES["locks"]}
+# FUSE cannot tell chown(-1, -1) from the loss of setuid before a write.
+OWNERS = [(user, group) for user in (-1, 0, *USERS) for group in (-1, 0, *USERS)][1:]
 
 
 class Workload:
@@ -52,9 +55,6 @@ class Workload:
             self.weights |= {name: factor * n for name, n in FAMILIES[family].items() if factor}
         self.largest = min(largest, rng.choice([100, 20 * KIB, 20 * KIB, 300 * KIB, 6 * MIB]))
         self.share_of_users = rng.choice([0, 0, 0.3])
-        self.special_bits: list[int] = [stat.S_ISVTX]
-        if "setid" in families:
-            self.special_bits += [stat.S_ISGID, stat.S_ISUID]
         self.client = 0
         self.favourite: int | None = None
         self.found_nothing = False
@@ -142,8 +142,7 @@ class Workload:
         else:
             target = call.arguments[0]
         if isinstance(target, int):
-            # Where a directory ends is for each file system to say.
-            return target in slots and not (call.name == "seek_end" and self._is_directory(target))
+            return target in slots and not (call.name in FILES_ONLY and self._is_directory(target))
         # The kernel answers ELOOP if it finds a directory below one that it still believes to be
         # that directory's child, which only a walk from the root would correct.
         return isinstance(target, str) or (
@@ -205,7 +204,11 @@ class Workload:
         return self.client * SLOTS_PER_CLIENT + self.rng.randrange(SLOTS_PER_CLIENT)
 
     def _slot(self) -> int:
-        return self._any_slot() if self.favourite is None else self.favourite
+        """One with something open in it, if the client has any."""
+        if self.favourite is not None:
+            return self.favourite
+        own = [slot for slot in self.reference.slots if slot // SLOTS_PER_CLIENT == self.client]
+        return self.rng.choice(own) if own else self._any_slot()
 
     def _offset(self) -> int:
         """Favours the edges of blocks and stripes, where arithmetic goes wrong."""
@@ -223,7 +226,7 @@ class Workload:
 
     def _mode(self) -> Mode:
         usual = self.rng.choice([0o777, 0o755, 0o666, 0o700, self.rng.randrange(0o1000)])
-        return Mode(usual | self.rng.choice([0] * 7 + self.special_bits))
+        return Mode(usual | self.rng.choice([0] * 7 + [stat.S_ISVTX, stat.S_ISGID, stat.S_ISUID]))
 
     def _opening(self) -> tuple[Any, ...]:
         if self.rng.random() < 0.2:
@@ -264,7 +267,7 @@ ARGUMENTS: dict[str, Callable[[Workload], tuple[Any, ...]]] = {
     "rename": lambda w: (w._path(), w._path(w._one_of("free", "any")),
                          w._one_of("", "", "", "NOREPLACE", "EXCHANGE")),
     "chmod": lambda w: (w._inode(), w._mode()),
-    "chown": lambda w: (w._inode(), w._one_of(-1, 0, *USERS), w._one_of(-1, 0, *USERS)),
+    "chown": lambda w: (w._inode(), *w._one_of(*OWNERS)),
     "utime": lambda w: (w._inode(), w.rng.randrange(RECENT_NS), w.rng.randrange(RECENT_NS)),
     "touch": lambda w: (w._inode(),),
     "truncate": lambda w: (w._inode("file"), w._offset()),
@@ -281,7 +284,8 @@ ARGUMENTS: dict[str, Callable[[Workload], tuple[Any, ...]]] = {
     "drop_pages": lambda w: (w._slot(),),
     "fallocate": lambda w: (w._slot(), w._one_of("extend", "reserve", "punch", "punch"),
                             w._offset(), w._length()),
-    "copy": lambda w: (w._any_slot(), w._offset(), w._slot(), w._offset(), w._length()),
+    "copy": lambda w: (w._slot(), w._offset(), w._one_of(w._slot(), w._any_slot()),
+                       w._offset(), w._length()),
     "getxattr": lambda w: (w._inode(), w._one_of(*XATTRS, "system.posix_acl_access")),
     "listxattr": lambda w: (w._inode(),),
     "setxattr": lambda w: (w._inode(), w._one_of(*XATTRS), w.rng.randrange(200),
