@@ -56,12 +56,11 @@ def total_of(step, kind, rounds, paths, processes):
     return int(paths[0].read_bytes())
 
 
-def test_a_counter_under_each_kind_of_lock_from_four_clients_is_exact(make_cluster, start):
-    cluster = make_cluster(osts=1, clients=4)
-    processes = [start() for _ in cluster.mounts]
+def test_a_counter_under_each_kind_of_lock_from_four_clients_is_exact(views, start):
+    processes = [start() for _ in views]
     rounds = scaled(50, guest=5, soak=2500)
     for kind in KINDS:
-        paths = [mount / kind for mount in cluster.mounts]
+        paths = [view / kind for view in views]
         assert total_of(count, kind, rounds, paths, processes) == 4 * rounds, kind
 
 
@@ -359,12 +358,12 @@ def test_past_the_limit_only_calls_that_add_no_lock_succeed(make_cluster, start)
 
 
 @tcp_only
-def test_a_mount_that_cannot_see_its_callers_still_keeps_the_kinds_apart(
+def test_a_mount_that_may_not_inspect_its_callers_still_keeps_the_kinds_apart(
     shared_cluster, paths, tmp_path, start
 ):
     mount = tmp_path / "mnt"
     mount.mkdir()
-    daemon = subprocess.Popen(["unshare", "--pid", "--kill-child", "mount.sheen",
+    daemon = subprocess.Popen(["setpriv", "--bounding-set=-sys_ptrace", "mount.sheen",
                                shared_cluster.source(), mount, "-o",
                                f"foreground,key={shared_cluster.key},log={tmp_path}/blind.log"])
     wait_for(lambda: mount in mounts(), "the mount")
@@ -373,7 +372,7 @@ def test_a_mount_that_cannot_see_its_callers_still_keeps_the_kinds_apart(
     fd = holder.take(path, "ofd", WRITE, 0, 1)
     assert holder.call(lock, fd, "posix", WRITE, 0, 1) == errno.EAGAIN
     assert holder.call(lock, fd, "posix", WRITE, 1, 1) == 0
-    assert [(row["kind"], row["pid"]) for row in listed(path)] == [("fcntl", 0)] * 2
+    assert [(row["kind"], row["pid"]) for row in listed(path)] == [("fcntl", holder.pid)] * 2
     holder.call(os.close, holder.open(path))
     assert [row["start"] for row in listed(path)] == [0]
     holder.call(os.close, fd)
