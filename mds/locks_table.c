@@ -64,8 +64,9 @@ static struct lock_file *get_file(struct lock_table *table, uint64_t ino)
 static struct lock_party party_of(struct lock_client *client, struct lock_file *file,
 				  const Sheen__FileLock *lock)
 {
-	return (struct lock_party){ client,	   file,       lock->owner,
-				    lock->process, lock->kind, lock->pid };
+	return (struct lock_party){
+		client, file, lock->owner, lock->process, lock->kind, lock->pid
+	};
 }
 
 Sheen__FileLock lock_party_describe(const struct lock_party *party, struct lock_span span)

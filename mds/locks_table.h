@@ -46,7 +46,7 @@ struct lock_client {
 };
 
 struct lock_file {
-	struct tree_node node; /* ino */
+	struct tree_node node;	      /* ino */
 	struct list holders, waiters; /* oldest first */
 	size_t writers;		      /* holders that have an exclusive lock */
 	struct list in_contended;

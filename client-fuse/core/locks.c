@@ -74,7 +74,7 @@ MAY_WAIT int core_test_lock(const struct caller *caller, const struct lock_reque
 {
 	struct core *core = request->file->node->core;
 
-	if (!is_sound(request->span) || !request->span.mode)
+	if (!is_sound(request->span))
 		return -EINVAL;
 
 	CORE_ENTER(core);
@@ -83,6 +83,13 @@ MAY_WAIT int core_test_lock(const struct caller *caller, const struct lock_reque
 	Sheen__Lock call = SHEEN__LOCK__INIT;
 	Sheen__FileLock lock = SHEEN__FILE_LOCK__INIT;
 
+	if (!request->span.mode) {
+		struct lock_span any = { request->span.range, LOCK_MODE_EXCLUSIVE };
+
+		*obstacle = owner ? lock_set_obstacle(&owner->set, any) : (struct lock_span){ 0 };
+		*pid = 0;
+		return request->file->lost_locks ? -EIO : 0;
+	}
 	lock.ino = request->file->node->node.key;
 	lock.owner = owner ? owner->node.subkey : 0;
 	lock.kind = request->kind;

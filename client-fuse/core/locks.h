@@ -27,7 +27,10 @@ struct lock_request {
 
 /* Sets, changes or removes a lock as Linux does. -EAGAIN, -EDEADLK, -ENOLCK. */
 MAY_WAIT int core_lock(const struct caller *caller, const struct lock_request *request);
-/* What is in the way, or a span of no mode. @pid is 0 unless a process of this client holds it. */
+/*
+ * What is in the way, or a span of no mode. @pid is 0 unless a process of this client holds it.
+ * A request of no mode finds the owner's own first lock in the range.
+ */
 MAY_WAIT int core_test_lock(const struct caller *caller, const struct lock_request *request,
 			    struct lock_span *obstacle, uint32_t *pid);
 /* The strongest mode that core_lock would give up. */

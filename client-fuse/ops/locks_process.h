@@ -10,5 +10,5 @@
 
 /* Whether its fcntl(2) is for a POSIX or an OFD lock. LOCK_KIND_FCNTL if that cannot be seen. */
 MAY_WAIT enum lock_kind process_lock_kind(pid_t thread);
-/* Removes from @inos, a set of numbers, those that it has not mapped shared, if that can be seen. */
+/* Removes from the set of @inos those that it has not mapped shared, if that can be seen. */
 MAY_WAIT void process_keep_mapped(pid_t thread, struct ranges *inos);

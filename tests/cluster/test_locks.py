@@ -166,6 +166,20 @@ def test_the_holder_is_named_by_its_range_and_on_its_own_node_by_its_pid(paths, 
 
 
 @tcp_only
+def test_an_open_file_asks_for_its_own_lock_as_on_a_local_file_system(paths, tmp_path):
+    def own_lock(path):
+        with opened(path, os.O_RDWR | os.O_CREAT) as fd:
+            assert lock(fd, "ofd", READ, 10, 5) == 0
+            try:
+                return obstacle(fd, "ofd", UNLOCK, 12), obstacle(fd, "ofd", UNLOCK, 15)
+            except OSError as error:
+                # Older kernels know no such question.
+                return error.errno
+
+    assert own_lock(paths[0]) == own_lock(tmp_path / "local")
+
+
+@tcp_only
 @each_kind
 def test_closing_a_copy_of_the_descriptor_drops_only_a_posix_lock(paths, start, kind):
     holder, other = start(), start()
