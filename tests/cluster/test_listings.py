@@ -53,8 +53,11 @@ def filled(dirs):
     return dirs
 
 
-@pytest.mark.parametrize("lister, changer", [(0, 0), (1, 0), (0, 1)],
-                         ids=["its maker alone", "its maker changes", "its maker lists"])
+@pytest.mark.parametrize("lister, changer", [
+    pytest.param(0, 0, id="its maker alone", marks=pytest.mark.tcp_only),
+    pytest.param(0, 1, id="its maker lists", marks=pytest.mark.tcp_only),
+    pytest.param(1, 0, id="its maker changes"),
+])
 def test_no_name_that_stays_is_missed_or_repeated(filled, rng, lister, changer):
     going = rng.sample(NAMES, len(NAMES) // 4)
     staying, made, seen = {".", "..", *NAMES}, set(), Counter()

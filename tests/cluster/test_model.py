@@ -8,26 +8,28 @@ from model.sequential import Checker, Mismatch
 from model.shrink import shrink
 from support import KIB, MIB, scaled
 
-# A soak makes 20 x 2 x 25,000 = 1,000,000 calls.
-SEEDS = scaled(1, guest=1, soak=20)
-CHECKERS = scaled(2, guest=1)
-CALLS = scaled(3000, guest=150, soak=25_000)
 
-
-def check(views, local, seed):
+def check(views, local, seed, calls):
     checker = Checker(views, local, largest=scaled(6 * MIB, guest=100 * KIB))
-    checker.run(seed, CALLS)
-    return checker.tally
+    checker.run(seed, calls)
+    assert checker.tally.total() >= calls
+    assert sum(count for (_, succeeded), count in checker.tally.items() if succeeded) > calls // 4
 
 
-@pytest.mark.seeds(SEEDS)
+@pytest.mark.seeds(1)
 def test_random_calls_match_a_local_file_system(views, tmp_path, seed):
-    with ProcessPoolExecutor(CHECKERS) as pool:
-        runs = [pool.submit(check, views[:3], tmp_path, seed + (n << 31)) for n in range(CHECKERS)]
-        for tally in (run.result() for run in runs):
-            succeeded = sum(count for (_, success), count in tally.items() if success)
-            assert tally.total() >= CALLS
-            assert succeeded > CALLS // 4
+    check(views[:3], tmp_path, seed, scaled(5000, guest=150))
+
+
+@pytest.mark.soak
+@pytest.mark.seeds(20)
+def test_50_000_random_calls_match(make_cluster, tmp_path, seed):
+    """Two checkers share the servers and the calls. Each waits for most of its time."""
+    mounts = make_cluster(clients=6).mounts
+    with ProcessPoolExecutor(2) as pool:
+        for run in [pool.submit(check, mounts[n::2], tmp_path, seed + ((n + 1) << 31), 25_000)
+                    for n in range(2)]:
+            run.result()
 
 
 @pytest.mark.tcp_only

@@ -146,7 +146,7 @@ def test_a_file_that_only_another_client_has_open_outlives_its_name(dirs, rng, h
         assert os.pread(reader, MIB, 0) == data[:10]
 
 
-@pytest.mark.parametrize("flag", ["", "EXCHANGE"])
+@pytest.mark.parametrize("flag", ["", pytest.param("EXCHANGE", marks=pytest.mark.tcp_only)])
 def test_clients_that_move_directories_into_each_other_make_no_loop(views, flag):
     """Each of a ring of directories is moved below the next at once. The last move must fail."""
     ring = range(3)

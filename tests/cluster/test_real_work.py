@@ -90,6 +90,8 @@ CHORES = [
 # What these calls can meet on a local file system too.
 REFUSALS = {errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENOTEMPTY, errno.EPERM,
             errno.EINVAL}
+# The kernel's own answers when it cannot follow a directory that another node has moved.
+LOST_TRACK = {errno.ESTALE, errno.ELOOP}
 
 
 def names_and_sizes(view):
@@ -112,7 +114,7 @@ def test_two_clients_that_work_in_one_directory_never_deadlock(cluster, seed):
                 rng.choice(CHORES)(*paths, rng)
                 done["succeeded"] += 1
             except OSError as error:
-                if error.errno not in REFUSALS:
+                if error.errno not in REFUSALS | LOST_TRACK:
                     raise
                 done["refused"] += 1
             # Leases come back after a quiet second, and must then be recalled again.

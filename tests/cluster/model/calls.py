@@ -115,8 +115,8 @@ class Side:
         """Inodes count from 0 in the order in which they were first seen."""
         return self._inodes.setdefault(number, len(self._inodes))
 
-    def atime(self, nanoseconds: int) -> object:
-        return nanoseconds
+    def atime(self, seen: os.stat_result) -> object:
+        return seen.st_atime_ns
 
 
 class Reference(Side):
@@ -126,6 +126,7 @@ class Reference(Side):
         super().__init__([root] * clients)
         self._keeps_atimes = not os.statvfs(root).f_flag & (os.ST_NOATIME | os.ST_NODIRATIME)
         self._held: dict[int, int] = {}
+        self._read_in_part: set[int] = set()
 
     def close(self) -> None:
         super().close()
@@ -140,9 +141,18 @@ class Reference(Side):
                 self._held[number] = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         return path
 
-    def atime(self, nanoseconds: int) -> object:
-        """Sheen reports reads in the background, but a time that was set stays until the next."""
-        return nanoseconds if self._keeps_atimes and nanoseconds < RECENT_NS else Anything()
+    def perform(self, call: Call) -> object:
+        if call.name in ("read", "read_mapped") and call.arguments[0] in self.slots:
+            self._read_in_part.add(os.fstat(self.slots[call.arguments[0]]).st_ino)
+        return super().perform(call)
+
+    def atime(self, seen: os.stat_result) -> object:
+        """Sheen reports reads in the background, but a time that was set stays until the next.
+
+        The kernel's read-ahead counts as one, and can come after the call that started it.
+        """
+        stays = self._keeps_atimes and seen.st_ino not in self._read_in_part
+        return seen.st_atime_ns if stays and seen.st_atime_ns < RECENT_NS else Anything()
 
 
 def _become(user: int) -> None:
@@ -163,7 +173,7 @@ def _attributes(side: Side, seen: os.stat_result) -> Attributes:
         (seen.st_uid, seen.st_gid),
         None if stat.S_ISDIR(seen.st_mode) else seen.st_size,
         seen.st_mtime_ns if seen.st_mtime_ns < RECENT_NS else "recent",
-        side.atime(seen.st_atime_ns),
+        side.atime(seen),
     )
 
 

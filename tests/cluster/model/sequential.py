@@ -72,8 +72,9 @@ def supported_families(local: Path) -> list[str]:
 class Checker:
     """`views` are one directory of Sheen as each client sees it, and `local` is a local one.
 
-    It needs root. Servers may restart while it runs. Several may run at once, each in a process of
-    its own: a child that another thread starts would hold its descriptors, and so its locks.
+    It needs root. Servers may restart while it runs. Checkers that run at once each need a process,
+    or a child of one would hold the other's locks; and mounts, or a rename by one would make the
+    other's lookup of a moved directory fail with ESTALE.
     """
 
     def __init__(self, views: Sequence[Path], local: Path, *,
