@@ -38,16 +38,15 @@ static bool is_being_written(const struct node *node, struct range range, uint64
 	return false;
 }
 
-static MAY_WAIT int fetch_place(struct core_file *file, struct range range,
+static MAY_WAIT int fetch_place(struct node *node, const struct caller *caller, struct range range,
 				const struct place *place, uint8_t *out)
 {
-	struct node *node = file->node;
 	struct buf *buf = cache_alloc(node->core, size_of(range));
 
 	if (!buf)
 		return -ENOTCONN;
 
-	SCOPED(chunk) struct chunk *chunk = chunk_new(node, &file->caller, range, place, buf);
+	SCOPED(chunk) struct chunk *chunk = chunk_new(node, caller, range, place, buf);
 
 	chunk->state = CHUNK_LOADING;
 	chunk->target = target_get(node->core, place->target);
@@ -60,9 +59,9 @@ static MAY_WAIT int fetch_place(struct core_file *file, struct range range,
 }
 
 /* Reads from the OSTs. It needs no lease, and so leaves nothing in the cache. */
-static MAY_WAIT int fetch(struct core_file *file, struct range range, uint8_t *out)
+static MAY_WAIT int fetch(struct node *node, const struct caller *caller, struct range range,
+			  uint8_t *out)
 {
-	struct node *node = file->node;
 	int err = 0;
 
 	for (uint64_t counter = node->core->write_counter;
@@ -75,7 +74,7 @@ static MAY_WAIT int fetch(struct core_file *file, struct range range, uint8_t *o
 		struct range part = { range.start, min_u64(range.end, range.start + place.length) };
 
 		if (place.target)
-			err = fetch_place(file, part, &place, out);
+			err = fetch_place(node, caller, part, &place, out);
 		else
 			memset(out, 0, size_of(part));
 		out += size_of(part);
@@ -84,12 +83,22 @@ static MAY_WAIT int fetch(struct core_file *file, struct range range, uint8_t *o
 	return err;
 }
 
+MAY_WAIT int core_peek(struct core *core, uint64_t ino, struct range range, uint8_t *out)
+{
+	CORE_ENTER(core);
+	SCOPED(node) struct node *node = NULL;
+	int err = core->state == SESSION_REJOINING ? -ENOTCONN : node_get_known(core, ino, &node);
+
+	range.end = min_u64(range.end, STRIPE_MAX_FILE_SIZE);
+	return err ? err : fetch(node, &(struct caller){ 0 }, range, out);
+}
+
 /* If the file cannot be read, the pages count as changed throughout. */
 static MAY_WAIT void compare_with_file(struct core_file *file, struct stores *stores)
 {
 	SCOPED(heap) uint8_t *before = xmalloc(size_of(stores->range));
 
-	if (fetch(file, stores->range, before))
+	if (fetch(file->node, &file->caller, stores->range, before))
 		return;
 	monitor_leave(&file->node->core->monitor);
 	stores_compare(stores, stores->range, before);
@@ -99,7 +108,7 @@ static MAY_WAIT void compare_with_file(struct core_file *file, struct stores *st
 /* Puts in @merged what the file has, with the stores on top. */
 static MAY_WAIT int merge(struct core_file *file, struct stores *stores, uint8_t *merged)
 {
-	int err = fetch(file, stores->range, merged);
+	int err = fetch(file->node, &file->caller, stores->range, merged);
 
 	if (err)
 		return err;

@@ -27,6 +27,10 @@ struct stores {
 /* For announce: the pages of @range hold @before, but for stores, whatever the file has. */
 void stores_compare(struct stores *stores, struct range range, const uint8_t *before);
 
+/* What a regular file has in @range, without a lease: for a recall that must leave a page behind.
+ */
+MAY_WAIT int core_peek(struct core *core, uint64_t ino, struct range range, uint8_t *out);
+
 /* Never makes the file longer. */
 MAY_WAIT int core_write_back(struct core_file *file, struct stores *stores);
 void stores_cleanup(struct stores *stores);

@@ -150,19 +150,19 @@ static void op_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
 {
 	const struct handle *handle = handle_of(info);
 	SCOPED(page_lock) struct page_lock lock = { 0 };
+	struct range range = { offset, offset + size };
 	/* Even a direct descriptor fills pages, for a private mapping; those reads have no owner.
 	 */
 	struct read_request request = { offset, size, !handle->direct || !info->lock_owner, deliver,
 					&(struct reading){ req, &lock } };
 
-	if (request.cached)
-		kernel_cache_lock_pages(&lock, mount_of(req), ino,
-					(struct range){ offset, offset + size },
-					(struct range){ 0 });
-	/* Newer kernels write mapped pages back before a read around them. */
-	else if (!mount_of(req)->maps_direct_files && core_may_be_stored_to(handle->file))
-		kernel_cache_collect_stores(mount_of(req), ino,
-					    (struct range){ offset, offset + size });
+	if (request.cached) {
+		kernel_cache_lock_pages(&lock, mount_of(req), ino, range, (struct range){ 0 });
+		kernel_cache_await_writes(&lock);
+	} else if (!mount_of(req)->maps_direct_files && core_may_be_stored_to(handle->file)) {
+		/* Newer kernels write mapped pages back before a read around them. */
+		kernel_cache_collect_stores(mount_of(req), ino, range);
+	}
 
 	int err = core_read(handle->file, &request);
 
@@ -205,30 +205,18 @@ static MAY_WAIT void write_back(fuse_req_t req, fuse_ino_t ino, struct core_file
 	stores_cleanup(&back.stores);
 }
 
-/* A write through the pages holds at most a partial last one. */
-static void lock_written_pages(struct page_lock *lock, fuse_req_t req, fuse_ino_t ino,
-			       const struct write_request *request)
-{
-	struct range range = { request->offset, request->offset + request->size };
-	uint64_t page = getpagesize();
-	struct range last = { round_down(range.end - 1, page), range.end };
-	bool partial = range.end % page || range.start > last.start;
-
-	if (request->cached)
-		kernel_cache_lock_pages(lock, mount_of(req), ino,
-					partial ? last : (struct range){ 0 }, range);
-	else if (!request->append)
-		kernel_cache_bypass_pages(lock, mount_of(req), ino, range);
-}
-
 static MAY_WAIT void write_bytes(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info,
 				 struct write_request *request)
 {
 	struct handle *handle = handle_of(info);
 	SCOPED(page_lock) struct page_lock lock = { 0 };
 	uint64_t offset = request->offset;
+	struct range range = { offset, offset + request->size };
 
-	lock_written_pages(&lock, req, ino, request);
+	if (request->cached)
+		kernel_cache_lock_written(&lock, mount_of(req), ino, range);
+	else if (!request->append)
+		kernel_cache_bypass_pages(&lock, mount_of(req), ino, range);
 
 	ssize_t done = core_write(handle->file, request);
 

@@ -1,10 +1,7 @@
 #include "client-fuse/ops/kernel_cache.h"
 
-#include <linux/fuse.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
-#include "client-fuse/core/extents.h"
 #include "common/offload.h"
 
 /* Shared by the fiber that waits for it and the one that runs it, either of which may end first. */
@@ -25,21 +22,24 @@ static struct range whole_pages(struct range range)
 			       range.end > INT64_MAX ? RANGE_END : round_up(range.end, page) };
 }
 
+static bool is_read(const struct page_lock *lock)
+{
+	return lock->dirtied.start == lock->dirtied.end;
+}
+
 static void compare_with_earlier(struct stores *stores, const struct page_lock *earlier)
 {
 	SCOPED(ranges) struct ranges shared = { 0 };
-	const struct stores *before = earlier->stores;
 
-	ranges_add_from(&shared, &earlier->untouched, stores->range);
+	ranges_add_from(&shared, &earlier->imaged, stores->range);
 	for (size_t i = 0; i < shared.count; i++)
 		stores_compare(stores, shared.at[i],
-			       before->pages + (shared.at[i].start - before->range.start));
+			       earlier->image + (shared.at[i].start - earlier->image_start));
 }
 
 static void add_lock(struct page_lock *lock, struct stores *stores)
 {
 	struct mount *mount = lock->mount;
-	bool is_read = lock->dirtied.start == lock->dirtied.end;
 
 	monitor_enter(&mount->monitor);
 	list_for_each(other, &mount->page_locks, struct page_lock, in_mount) {
@@ -48,9 +48,9 @@ static void add_lock(struct page_lock *lock, struct stores *stores)
 		if (stores && other->disturbed)
 			compare_with_earlier(stores, other);
 		if (stores)
-			ranges_add(&stores->skipped, other->bypassed);
-		if (stores || is_read)
-			ranges_remove(&other->untouched, lock->locked);
+			ranges_add(&stores->skipped, other->written);
+		if (stores || is_read(lock))
+			ranges_remove(&other->imaged, lock->locked);
 	}
 	lock->serial = ++mount->page_locks_taken;
 	list_append(&mount->page_locks, &lock->in_mount);
@@ -68,6 +68,19 @@ void kernel_cache_lock_pages(struct page_lock *lock, struct mount *mount, uint64
 	add_lock(lock, NULL);
 }
 
+void kernel_cache_lock_written(struct page_lock *lock, struct mount *mount, uint64_t ino,
+			       struct range range)
+{
+	struct range last = whole_pages((struct range){ range.end - 1, range.end });
+
+	*lock = (struct page_lock){
+		.mount = mount, .ino = ino, .dirtied = whole_pages(range), .written = range
+	};
+	if (range.start > last.start || range.end < last.end)
+		lock->locked = lock->partial = last;
+	add_lock(lock, NULL);
+}
+
 void kernel_cache_lock_stores(struct page_lock *lock, struct mount *mount, uint64_t ino,
 			      struct stores *stores)
 {
@@ -75,15 +88,16 @@ void kernel_cache_lock_stores(struct page_lock *lock, struct mount *mount, uint6
 				    .ino = ino,
 				    .locked = whole_pages(stores->range),
 				    .dirtied = whole_pages(stores->range),
-				    .stores = stores };
-	ranges_add(&lock->untouched, stores->range);
+				    .image = stores->pages,
+				    .image_start = stores->range.start };
+	ranges_add(&lock->imaged, stores->range);
 	add_lock(lock, stores);
 }
 
 void kernel_cache_bypass_pages(struct page_lock *lock, struct mount *mount, uint64_t ino,
 			       struct range range)
 {
-	*lock = (struct page_lock){ .mount = mount, .ino = ino, .bypassed = range };
+	*lock = (struct page_lock){ .mount = mount, .ino = ino, .written = range };
 	add_lock(lock, NULL);
 }
 
@@ -92,12 +106,15 @@ void kernel_cache_unlock_pages(struct page_lock *lock, bool disturbed)
 	if (!lock->mount)
 		return;
 	monitor_enter(&lock->mount->monitor);
-	lock->locked = lock->bypassed = (struct range){ 0 };
+	lock->locked = lock->written = (struct range){ 0 };
 	lock->disturbed |= disturbed;
+	waitq_wake_all(&lock->mount->changed);
 	monitor_leave(&lock->mount->monitor);
 }
 
 static MAY_WAIT void invalidate(struct mount *mount, uint64_t ino, struct range range);
+static MAY_WAIT void keep_images(struct mount *mount, uint64_t ino, struct range range,
+				 uint64_t serial);
 
 MAY_WAIT void page_lock_cleanup(struct page_lock *lock)
 {
@@ -107,12 +124,32 @@ MAY_WAIT void page_lock_cleanup(struct page_lock *lock)
 		return;
 	monitor_enter(&mount->monitor);
 	lock->locked = (struct range){ 0 };
-	if (lock->disturbed)
+	if (lock->disturbed) {
 		invalidate(mount, lock->ino, lock->dirtied);
+		keep_images(mount, lock->ino, lock->dirtied, lock->serial + 1);
+	}
 	list_remove(&lock->in_mount);
-	ranges_cleanup(&lock->untouched);
+	ranges_cleanup(&lock->imaged);
+	free(lock->copy);
 	waitq_wake_all(&mount->changed);
 	monitor_leave(&mount->monitor);
+}
+
+static bool has_earlier_write(const struct page_lock *read)
+{
+	list_for_each(lock, &read->mount->page_locks, struct page_lock, in_mount)
+		if (lock->ino == read->ino && lock->serial < read->serial && !is_read(lock) &&
+		    range_overlaps(lock->written, read->locked))
+			return true;
+	return false;
+}
+
+MAY_WAIT void kernel_cache_await_writes(const struct page_lock *read)
+{
+	monitor_enter(&read->mount->monitor);
+	while (has_earlier_write(read))
+		waitq_wait(&read->mount->changed, NEVER);
+	monitor_leave(&read->mount->monitor);
 }
 
 static bool has_stale_pages(const struct mount *mount, uint64_t ino, uint64_t serial)
@@ -137,61 +174,6 @@ void kernel_cache_spoil_pages(struct page_lock *lock, uint64_t offset)
 	lock->dirtied = whole_pages((struct range){ offset, RANGE_END });
 	lock->disturbed = true;
 	monitor_leave(&lock->mount->monitor);
-}
-
-struct size_notice {
-	struct mount *mount;
-	uint64_t ino, size;
-};
-
-/*
- * Only a store raises the size, and the file's last byte is not known without a lease. So the store
- * is given no byte to copy: the kernel raises the size first, and then fails with EFAULT.
- */
-static int store_nothing(void *arg)
-{
-	const struct size_notice *notice = arg;
-	struct {
-		struct fuse_out_header header;
-		struct fuse_notify_store_out store;
-	} message = { { .len = sizeof(message) + 1, .error = FUSE_NOTIFY_STORE },
-		      { .nodeid = notice->ino, .offset = notice->size - 1, .size = 1 } };
-	struct iovec parts[] = { { &message, sizeof(message) }, { NULL, 1 } };
-
-	return writev(fuse_session_fd(notice->mount->session), parts, ARRAY_SIZE(parts)) < 0
-		       ? -errno
-		       : 0;
-}
-
-MAY_WAIT void kernel_cache_tell_size(const struct fuse_file_info *info,
-				     const struct attributes *attributes)
-{
-	struct handle *handle = handle_of(info);
-	struct mount *mount = handle->mount;
-	uint64_t size = attributes->stat.st_size;
-
-	if (!handle->file)
-		return;
-	/* With no lease, the file may have shrunk and grown again since. */
-	if (size && (size != handle->size_told || !attributes->valid_for)) {
-		monitor_enter(&mount->monitor);
-		mount->invalidations++;
-		if (!mount->detached)
-			offload(store_nothing,
-				&(struct size_notice){ mount, attributes->stat.st_ino, size });
-		mount->invalidations--;
-		waitq_wake_all(&mount->changed);
-		monitor_leave(&mount->monitor);
-	}
-	handle->size_told = size;
-}
-
-MAY_WAIT void kernel_cache_refresh_size(const struct fuse_file_info *info)
-{
-	struct attributes attributes;
-
-	if (!core_file_getattr(handle_of(info)->file, &attributes))
-		kernel_cache_tell_size(info, &attributes);
 }
 
 /* This kind of notification never blocks. */
@@ -255,6 +237,7 @@ static struct invalidation *start_invalidation(struct mount *mount, uint64_t ino
 		if (lock->ino != ino)
 			continue;
 		ranges_remove(&invalidation->ranges, lock->locked);
+		lock->passed_over |= range_overlaps(lock->locked, range);
 		lock->disturbed |= range_overlaps(lock->dirtied, range);
 	}
 	mount->invalidations++;
@@ -273,6 +256,63 @@ static bool may_be_stuck(const struct invalidation *invalidation)
 		lock->disturbed |= ranges_overlap(&invalidation->ranges, lock->dirtied);
 	}
 	return stuck;
+}
+
+/* The first write from @serial on that was left a page of @range, and has no image of it. */
+static struct page_lock *find_imageless(struct mount *mount, uint64_t ino, struct range range,
+					uint64_t serial)
+{
+	list_for_each(lock, &mount->page_locks, struct page_lock, in_mount)
+		if (lock->ino == ino && lock->serial >= serial && lock->passed_over &&
+		    !lock->imaged.count && range_overlaps(lock->partial, range))
+			return lock;
+	return NULL;
+}
+
+/* From another request, or else from @stored, which may be NULL. Tells whether that settles it. */
+static bool take_image(struct page_lock *lock, const uint8_t *stored)
+{
+	struct range page = lock->partial;
+	const uint8_t *image = stored;
+
+	list_for_each(other, &lock->mount->page_locks, struct page_lock, in_mount) {
+		if (other->ino != lock->ino)
+			continue;
+		if (is_read(other) && range_overlaps(other->locked, page))
+			return true;
+		if (ranges_cover(&other->imaged, page))
+			image = other->image + (page.start - other->image_start);
+	}
+	if (!image)
+		return false;
+	free(lock->copy);
+	lock->image = lock->copy = xmemdup(image, page.end - page.start);
+	lock->image_start = page.start;
+	ranges_add(&lock->imaged, page);
+	return true;
+}
+
+/* A page that was left to a write may be mapped, and the file is about to change under it. */
+static MAY_WAIT void keep_images(struct mount *mount, uint64_t ino, struct range range,
+				 uint64_t serial)
+{
+	for (struct page_lock *lock; (lock = find_imageless(mount, ino, range, serial)); serial++) {
+		struct range page = lock->partial;
+
+		serial = lock->serial;
+		if (take_image(lock, NULL))
+			continue;
+
+		SCOPED(heap) uint8_t *stored = xcalloc(page.end - page.start, 1);
+
+		monitor_leave(&mount->monitor);
+		int err = core_peek(mount->core, ino, page, stored);
+
+		monitor_enter(&mount->monitor);
+		lock = find_imageless(mount, ino, range, serial);
+		if (!err && lock && lock->serial == serial)
+			take_image(lock, stored);
+	}
 }
 
 static MAY_WAIT void invalidate(struct mount *mount, uint64_t ino, struct range range)
@@ -297,6 +337,7 @@ MAY_WAIT void kernel_cache_drop_data(void *owner, uint64_t ino, struct range ran
 
 	monitor_enter(&mount->monitor);
 	invalidate(mount, ino, range);
+	keep_images(mount, ino, whole_pages(range), 0);
 	monitor_leave(&mount->monitor);
 }
 

@@ -9,8 +9,9 @@
  *
  * Until then such a page may be stale, and the kernel would serve it. But read(2) first asks for
  * the attributes that the recall or the write took away, so that answer is held back.
- * A stale page may also be stored to and written back again. It is then compared with what the
- * earlier request wrote back, since the file no longer has what it was filled from.
+ *
+ * A stale page may also be stored to and written back, when the file no longer has what it was
+ * filled from. So the request that it was left to keeps an image of it, to tell the stores by.
  */
 #pragma once
 
@@ -25,20 +26,30 @@ struct page_lock {
 	struct range dirtied; /* what the request changes in the kernel's pages */
 	bool disturbed;
 	uint64_t serial;
-	struct range bypassed; /* what the request writes around the pages */
-	/* What it writes back, and those of the pages not since filled or written back again. */
-	const struct stores *stores;
-	struct ranges untouched;
+	struct range written; /* the bytes of a write, which no write-back may undo */
+	/* What the pages of @imaged hold but for later stores. @image starts at @image_start. */
+	struct ranges imaged;
+	const uint8_t *image;
+	uint64_t image_start;
+	/* Of a write: a page that it fills in part, and has locked only if that held nothing. */
+	struct range partial;
+	bool passed_over;
+	uint8_t *copy; /* the image of that page */
 };
 
 void kernel_cache_lock_pages(struct page_lock *lock, struct mount *mount, uint64_t ino,
 			     struct range locked, struct range dirtied);
+/* In its place, for a write through the pages. */
+void kernel_cache_lock_written(struct page_lock *lock, struct mount *mount, uint64_t ino,
+			       struct range range);
 /* In its place, for a write-back; and tells @stores what other requests did to its pages. */
 void kernel_cache_lock_stores(struct page_lock *lock, struct mount *mount, uint64_t ino,
 			      struct stores *stores);
-/* In its place, for a write around the pages, which no write-back of them may undo. */
+/* In its place, for a write around the pages. */
 void kernel_cache_bypass_pages(struct page_lock *lock, struct mount *mount, uint64_t ino,
 			       struct range range);
+/* For a read, whose pages may have been dropped with the bytes of a write that is under way. */
+MAY_WAIT void kernel_cache_await_writes(const struct page_lock *read);
 /* Before the reply, once it needs no lease. With @disturbed its pages are wrong in any case. */
 void kernel_cache_unlock_pages(struct page_lock *lock, bool disturbed);
 /* Its pages from @offset on are wrong, as after an append that the kernel put elsewhere. */
