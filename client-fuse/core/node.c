@@ -119,7 +119,6 @@ static void free_node(struct node *node)
 	tree_remove(&node->core->nodes, &node->node);
 	message_free(node->record);
 	usage_free(node);
-	free(node->fresh);
 	free(node);
 }
 

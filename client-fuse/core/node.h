@@ -9,12 +9,6 @@
 
 struct chunk;
 
-/* An object that this client has written and the inode does not list yet. */
-struct fresh_object {
-	uint64_t id;
-	uint32_t shard;
-};
-
 struct node {
 	struct tree_node node; /* ino */
 	struct core *core;
@@ -64,8 +58,6 @@ struct node {
 	uint64_t writes, committed_writes;
 	uint64_t written_size; /* these two hold while there are uncommitted writes */
 	Sheen__Time written_at;
-	struct fresh_object *fresh;
-	size_t fresh_count;
 	struct list in_uncommitted;
 	uint64_t flush_due, uncommitted_since;
 	bool flushing;
