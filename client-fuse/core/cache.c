@@ -2,6 +2,8 @@
 
 #include "common/stripe.h"
 
+#define SMALL_FILE (128 * KIB)
+
 struct place cache_locate(const struct node *node, uint64_t offset)
 {
 	struct striping striping;
@@ -31,7 +33,9 @@ MAY_WAIT struct buf *cache_alloc(struct core *core, size_t size)
 	struct buf *buf = buf_try_alloc(core->config.pool, size);
 
 	while (!buf && !core->stopping) {
-		struct chunk *oldest = list_first(&core->clean_chunks, struct chunk, in_list);
+		struct list *clean =
+			list_empty(&core->kept_chunks) ? &core->clean_chunks : &core->kept_chunks;
+		struct chunk *oldest = list_first(clean, struct chunk, in_list);
 
 		if (oldest) {
 			chunk_hide(oldest);
@@ -52,11 +56,24 @@ struct buf *cache_alloc_spare(struct core *core, size_t size)
 								   : NULL;
 }
 
+/* Kept data gives way well before read-ahead and incoming writes would lack room. */
+static void trim_kept(struct core *core)
+{
+	struct buf_pool *pool = core->config.pool;
+
+	list_for_each(oldest, &core->kept_chunks, struct chunk, in_list) {
+		if (buf_pool_free_bytes(pool) >= buf_pool_size(pool) / 3)
+			break;
+		chunk_hide(oldest);
+	}
+}
+
 struct chunk *chunk_new(struct node *node, const struct caller *caller, struct range range,
 			const struct place *place, struct buf *buf)
 {
 	struct chunk *chunk = xmalloc(sizeof(*chunk));
 
+	trim_kept(node->core);
 	*chunk = (struct chunk){ .references = 1,
 				 .node = node,
 				 .start = range.start,
@@ -122,6 +139,35 @@ void chunk_hide(struct chunk *chunk)
 
 	list_for_each(view, &kept->views, struct view, in_chunk)
 		remove_view(view);
+}
+
+static bool is_small(const struct node *node)
+{
+	return node_size(node) <= SMALL_FILE;
+}
+
+void chunk_retire(struct chunk *chunk)
+{
+	if (!is_small(chunk->node)) {
+		chunk_hide(chunk);
+	} else if (!list_empty(&chunk->views)) {
+		list_remove(&chunk->in_list);
+		list_append(&chunk->node->core->kept_chunks, &chunk->in_list);
+	}
+}
+
+void cache_retire(struct node *node)
+{
+	if (!is_small(node)) {
+		cache_drop(node, RANGE_ALL, false);
+		return;
+	}
+	for (struct tree_node *at = tree_first(&node->views); at; at = tree_next(at)) {
+		struct chunk *chunk = tree_item(at, struct view, node)->chunk;
+
+		if (chunk->state == CHUNK_CLEAN)
+			chunk_retire(chunk);
+	}
 }
 
 struct view *cache_seek(struct node *node, uint64_t offset)

@@ -3,7 +3,9 @@
  * an OST. Views say which chunk has the current bytes of each part of a file; a later write hides
  * an earlier one by taking its view, and the OST orders the two by their versions.
  *
- * Written data is kept until the OST has it, and read data until it has been read once.
+ * Written data is kept until the OST has it, and read data until it has been read once. What was
+ * read of a small file stays while there is room: the kernel may drop its pages at any time, and
+ * each would cost a round trip.
  */
 #pragma once
 
@@ -37,7 +39,7 @@ struct chunk {
 	struct buf *buf;
 	uint8_t *data;
 	struct list views;
-	struct list in_list;  /* the node's dirty chunks, or the core's clean ones */
+	struct list in_list;  /* the node's dirty chunks, or the core's clean or kept ones */
 	struct list in_queue; /* of its target */
 	struct place place;
 	struct target *target;
@@ -74,6 +76,10 @@ void chunk_put(struct chunk *chunk);
 void chunk_cleanup(struct chunk **chunk);
 /* Removes its views. */
 void chunk_hide(struct chunk *chunk);
+
+/* Nobody is expected to read these clean bytes soon. */
+void chunk_retire(struct chunk *chunk);
+void cache_retire(struct node *node);
 
 /* Makes @chunk the holder of @range's bytes. */
 void cache_show(struct chunk *chunk, struct range range);

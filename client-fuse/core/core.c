@@ -22,6 +22,7 @@ struct core *core_create(const struct core_config *config)
 	waitq_init(&core->log_moved);
 	mutex_init(&core->reserving);
 	list_init(&core->clean_chunks);
+	list_init(&core->kept_chunks);
 	list_init(&core->uncommitted);
 	waitq_init(&core->session_changed);
 	waitq_init(&core->keeper_wanted);

@@ -194,7 +194,7 @@ void node_closed(struct node *node)
 {
 	if (--node->opens)
 		return;
-	cache_drop(node, RANGE_ALL, false);
+	cache_retire(node);
 	if (node->unlinked)
 		node_mark_unlinked(node);
 }

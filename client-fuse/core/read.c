@@ -133,7 +133,7 @@ static void gathering_cleanup(struct gathering *gathering)
 
 		chunk->consumed += gathering->parts[i].iov_len;
 		if (chunk->state == CHUNK_CLEAN && chunk->consumed >= chunk->length)
-			chunk_hide(chunk);
+			chunk_retire(chunk);
 		chunk_put(chunk);
 	}
 	free(gathering->chunks);

@@ -84,7 +84,7 @@ struct core {
 	struct tree targets;
 
 	/* cache.c, write.c and flush.c */
-	struct list clean_chunks; /* oldest first */
+	struct list clean_chunks, kept_chunks; /* oldest first */
 	uint64_t write_counter, dirty_bytes;
 	struct list uncommitted; /* of nodes, oldest first */
 	unsigned uncommitted_count;

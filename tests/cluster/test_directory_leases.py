@@ -58,6 +58,7 @@ def with_samples(cluster, count, rng):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("maker", ["gone", pytest.param("mounted", marks=pytest.mark.tcp_only)])
 def test_a_second_pass_over_unchanged_files_sends_nothing(make_cluster, rng, maker):
+    """Even if the kernel has dropped its pages."""
     cluster = make_cluster(osts=2)
     count = scaled(300, guest=20, soak=10_000)
     expected = make_samples(cluster.mnt, count, rng)
@@ -65,6 +66,9 @@ def test_a_second_pass_over_unchanged_files_sends_nothing(make_cluster, rng, mak
         cluster.restart("client1")
     top = cluster.mnt2 / "set"
     assert read_tree(top) == expected
+    for sample in (top / "part").iterdir():
+        with opened(sample, os.O_RDONLY) as fd:
+            os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
     second = {}
     assert requests_made(cluster.mnt2, lambda: second.update(read_tree(top))) == 0
     assert second == expected
