@@ -89,6 +89,12 @@ struct new_inode {
 
 MAY_WAIT int core_lookup(struct core *core, const struct caller *caller, uint64_t parent,
 			 const char *name, struct attributes *out);
+/*
+ * Notes where the user has just found a directory. If that was last in another parent, it gives
+ * that parent, and at @old_name a name to free; otherwise 0.
+ */
+uint64_t core_note_place(struct core *core, uint64_t ino, uint64_t parent, const char *name,
+			 char **old_name);
 void core_forget(struct core *core, uint64_t ino, uint64_t lookups);
 MAY_WAIT int core_getattr(struct core *core, const struct caller *caller, uint64_t ino,
 			  struct attributes *out);

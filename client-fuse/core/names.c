@@ -78,6 +78,21 @@ MAY_WAIT int core_lookup(struct core *core, const struct caller *caller, uint64_
 	return err;
 }
 
+uint64_t core_note_place(struct core *core, uint64_t ino, uint64_t parent, const char *name,
+			 char **old_name)
+{
+	CORE_ENTER(core);
+	SCOPED(node) struct node *node = node_get(core, ino);
+	uint64_t old_parent = node->found_in;
+
+	if (old_parent == parent && !strcmp(node->found_as, name))
+		return 0;
+	*old_name = node->found_as;
+	node->found_in = parent;
+	node->found_as = xstrdup(name);
+	return old_parent == parent ? 0 : old_parent;
+}
+
 MAY_WAIT int core_getattr(struct core *core, const struct caller *caller, uint64_t ino,
 			  struct attributes *out)
 {

@@ -119,6 +119,7 @@ static void free_node(struct node *node)
 	tree_remove(&node->core->nodes, &node->node);
 	message_free(node->record);
 	usage_free(node);
+	free(node->found_as);
 	free(node);
 }
 

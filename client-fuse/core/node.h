@@ -14,6 +14,8 @@ struct node {
 	struct core *core;
 	unsigned references;
 	uint64_t lookups, looked_up_at;
+	uint64_t found_in; /* where the user last found this directory */
+	char *found_as;
 	unsigned opens, write_opens;
 	/* The newest seen, or NULL. It may be replaced at any wait. */
 	Sheen__Inode *record;

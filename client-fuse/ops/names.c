@@ -1,5 +1,5 @@
 /* Requests that find, make, remove and rename names. */
-#include "client-fuse/ops/ops.h"
+#include "client-fuse/ops/moves.h"
 
 /* Attributes that come with an entry get no time: they could not be taken back on their way. */
 struct fuse_entry_param entry_for(const struct mount *mount, const struct attributes *attributes)
@@ -28,10 +28,11 @@ static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 	struct mount *mount = mount_of(req);
 	struct caller caller = caller_of(req, false);
 	struct attributes found;
+	int err = core_lookup(mount->core, &caller, ino_from_kernel(mount, parent), name, &found);
 
-	reply_entry(req,
-		    core_lookup(mount->core, &caller, ino_from_kernel(mount, parent), name, &found),
-		    &found);
+	if (!err)
+		moves_note_entry(req, ino_from_kernel(mount, parent), name, &found.stat);
+	reply_entry(req, err, &found);
 }
 
 static void op_forget(fuse_req_t req, fuse_ino_t ino, uint64_t lookups)
@@ -49,10 +50,13 @@ static void make(fuse_req_t req, fuse_ino_t parent, const char *name, struct new
 
 	what.exclusive = true;
 	what.umask = fuse_req_ctx(req)->umask;
-	reply_entry(
-		req,
-		core_make(mount->core, &caller, ino_from_kernel(mount, parent), name, &what, &made),
-		&made);
+
+	int err =
+		core_make(mount->core, &caller, ino_from_kernel(mount, parent), name, &what, &made);
+
+	if (!err)
+		moves_note_entry(req, ino_from_kernel(mount, parent), name, &made.stat);
+	reply_entry(req, err, &made);
 }
 
 static void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t rdev)

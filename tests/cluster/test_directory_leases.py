@@ -158,3 +158,23 @@ def test_what_is_remembered_is_bounded_and_stays_right(make_cluster, rng):
     miss(50)
     assert requests_made(cluster.mnt2, lambda: miss(50)) == 50
     assert sorted(os.listdir(part)) == sorted(os.listdir(part)) == sorted(expected)
+
+
+@pytest.mark.parametrize("destination", ["todo", "done"])
+def test_a_directory_that_another_node_moved_can_be_moved_on(dirs, destination):
+    for name in ("todo/job/part", "running", "done"):
+        (dirs[0] / name).mkdir(parents=True)
+    assert (dirs[1] / "todo/job/part").is_dir()
+    (dirs[0] / "todo/job").rename(dirs[0] / "running/job")
+
+    def moved():
+        """The first call may beat the removal of the kernel's old entry; see semantics.md."""
+        try:
+            (dirs[1] / "running/job").rename(dirs[1] / destination / "next")
+        except OSError as error:
+            assert error.errno == errno.ESTALE
+            return False
+        return True
+
+    wait_for(moved, "the rename to work with no other call")
+    assert (dirs[0] / destination / "next/part").is_dir()
