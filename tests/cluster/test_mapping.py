@@ -59,7 +59,7 @@ with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
                          ids=["unsynced-paged", "synced-direct"])
 def test_mappings_and_writers_on_two_clients_share_a_page(files, syncs, flags):
     rounds = PAGE // 16
-    # Older kernels let a page go while it is being written back; see docs/limits.md.
+    # Older kernels let a page go while it is being written back; see docs/semantics.md.
     syncs = syncs and KERNEL >= (6, 16)
 
     def store(turn):

@@ -187,6 +187,17 @@ def _list(side: Side, target: Target) -> object:
         }
 
 
+def _rename(side: Side, old: Target, new: Target, how: str) -> None:
+    """Within a rename, the kernel cannot follow a directory that another node has moved."""
+    paths = side.path(old), side.doomed(new)
+    try:
+        rename_with(how, *paths)
+    except OSError as error:
+        if error.errno != errno.ESTALE or not [path for path in paths if os.path.isdir(path)]:
+            raise
+        rename_with(how, *paths)
+
+
 def _close(side: Side, slot: int) -> None:
     if slot in side.slots:
         os.close(side.slots.pop(slot))
@@ -281,7 +292,7 @@ CALLS: dict[str, Callable[..., object]] = {
     "link": lambda side, old, new: os.link(side.path(old), side.path(new), follow_symlinks=False),
     "unlink": lambda side, target: os.unlink(side.doomed(target)),
     "rmdir": lambda side, target: os.rmdir(side.doomed(target)),
-    "rename": lambda side, old, new, how: rename_with(how, side.path(old), side.doomed(new)),
+    "rename": _rename,
     "chmod": lambda side, target, mode: os.chmod(side.at(target), mode),
     "chown": lambda side, target, user, group: os.chown(side.at(target), user, group),
     "utime": lambda side, target, atime, mtime: os.utime(side.at(target), ns=(atime, mtime)),
