@@ -70,11 +70,10 @@ static bool is_wanted_now(const struct core *core)
 static void run_sender(void *arg)
 {
 	struct core *core = arg;
-	const struct entry *oldest;
 
 	CORE_ENTER(core);
-	while ((oldest = oldest_entry(core)) && !core->stopping) {
-		uint64_t due = oldest->made_at + LOG_DELAY;
+	while (!list_empty(&core->log) && !core->stopping) {
+		uint64_t due = oldest_entry(core)->made_at + LOG_DELAY;
 
 		if (!is_wanted_now(core) && clock_now() < due) {
 			waitq_wait(&core->log_wanted, due);
