@@ -158,7 +158,7 @@ def test_a_read_that_races_writes_sees_all_that_ended_before_it(files):
         with ThreadPoolExecutor(2) as pool:
             disturbers = [pool.submit(disturb, file) for file in files]
             try:
-                for n in range(ROUNDS):
+                for n in range(scaled(100, guest=10, soak=1000)):
                     os.pwrite(writer, b"%8d" % n, size)
                     assert os.pread(reader, 100, size) == b"%8d" % n
                     size += 8
