@@ -9,6 +9,8 @@
 #include "common/log.h"
 
 #define MAX_UNCOMMITTED_FILES 1024
+/* Records of different ages can form a circle. */
+#define MAX_DEPTH 4096
 /* Writers are slowed from this backlog on, and most from twice it: by so much for each MiB. */
 #define BACKLOG SEC
 #define MAX_DELAY (20 * MSEC)
@@ -269,8 +271,22 @@ static MAY_WAIT int flush_step(void *arg)
 	return 0;
 }
 
-MAY_WAIT int flush_closed_files(struct core *core)
+/* As far as the records that this client last saw can tell. */
+static bool may_lie_under(const struct node *node, const struct node *dir)
 {
+	for (size_t steps = 0; node && node != dir && steps < MAX_DEPTH; steps++) {
+		if (node->node.key == node->core->root)
+			return false;
+		if (!node->record || node->record->n_links != 1)
+			break;
+		node = node_find(node->core, node->record->links[0]->parent);
+	}
+	return true;
+}
+
+MAY_WAIT int flush_closed_files(struct node *dir)
+{
+	struct core *core = dir->core;
 	struct group group;
 
 	group_init(&group, 0);
@@ -284,7 +300,7 @@ MAY_WAIT int flush_closed_files(struct core *core)
 	list_for_each(lost, &core->losses, struct node, in_losses) {
 		SCOPED(node) struct node *node = node_ref(lost);
 
-		if (!node->write_opens || node->closing)
+		if ((!node->write_opens || node->closing) && may_lie_under(node, dir))
 			err = flush_report_loss(node);
 	}
 	return err;

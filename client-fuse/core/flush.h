@@ -27,7 +27,7 @@ MAY_WAIT void flush_node(struct node *node);
 void flush_note_loss(struct node *node, int err, uint64_t offset);
 /* The error of a lost write that nobody has heard of, or 0. The caller holds a reference. */
 int flush_report_loss(struct node *node);
-/* Both, for every file that nobody has open for writing. */
-MAY_WAIT int flush_closed_files(struct core *core);
+/* Flushes every file that nobody has open for writing, and reports the losses under @dir. */
+MAY_WAIT int flush_closed_files(struct node *dir);
 /* After an eviction: the uncommitted writes are lost. */
 void flush_abandon(struct node *node);

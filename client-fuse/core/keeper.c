@@ -94,6 +94,7 @@ static MAY_WAIT void rejoin(struct core *core)
 	core->state = SESSION_REJOINING;
 	core->era++;
 	core->client = 0;
+	waitq_wake_all(&core->session_changed);
 	core->sequence_floor = core->next_ino = core->end_ino = 0;
 	target_forget_grants(core);
 	locks_lose_all(core);

@@ -206,6 +206,9 @@ static MAY_WAIT void give_up(struct node *node, const Sheen__Recall *recall)
 	if (ranges_overlap(&node->recalled_writable, range))
 		flush_node(node);
 	cache_drop(node, dropped, false);
+	/* Or the next write would invalidate pages, and the kernel then ignore a smaller size. */
+	if (!node->readable.count)
+		node->user_read = false;
 	lease_drop_user_cache(node, recall->attributes, dropped);
 	ranges_remove(&node->recalled_writable, range);
 	ranges_remove(&node->recalled_readable, dropped);

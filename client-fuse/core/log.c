@@ -107,9 +107,12 @@ MAY_WAIT void log_await_node(struct node *node)
 	await_entry(node->core, node->logged, NEVER);
 }
 
-MAY_WAIT void log_flush(struct core *core)
+MAY_WAIT bool log_flush(struct core *core)
 {
-	await_entry(core, core->logged, NEVER);
+	uint64_t landed = core->landed, logged = core->logged;
+
+	await_entry(core, logged, NEVER);
+	return landed == logged || core->last_lost <= landed;
 }
 
 MAY_WAIT bool log_drain(struct core *core, uint64_t deadline)
@@ -232,18 +235,20 @@ void log_carry_over(const struct node *node, Sheen__Inode *record)
 
 void log_abandon(struct core *core)
 {
-	if (core->landed < core->logged)
-		log_error("the last %" PRIu64 " changes to names and attributes are lost",
-			  core->logged - core->landed);
+	if (core->landed == core->logged)
+		return;
+	log_error("the last %" PRIu64 " changes to names and attributes are lost",
+		  core->logged - core->landed);
 	list_for_each(entry, &core->log, struct entry, in_log) {
 		for (size_t i = 0; i < entry->message->n_inos; i++) {
 			struct node *node = entry->nodes[i];
 
 			/* So that whatever the MDS has replaces it. */
 			node->record->change = 0;
+			node->unlinked = false;
 			flush_note_loss(node, -EIO, RANGE_END);
 		}
 	}
-	core->landed = core->logged;
+	core->landed = core->last_lost = core->logged;
 	drop_landed(core);
 }

@@ -30,8 +30,8 @@ void log_carry_over(const struct node *node, Sheen__Inode *record);
 
 /* Waits until every change so far that touches @node has landed or is lost. */
 MAY_WAIT void log_await_node(struct node *node);
-/* The same for every change so far. */
-MAY_WAIT void log_flush(struct core *core);
+/* The same for every change so far. False if some were lost while it waited. */
+MAY_WAIT bool log_flush(struct core *core);
 /* Tells whether none is left by @deadline. */
 MAY_WAIT bool log_drain(struct core *core, uint64_t deadline);
 /* After an eviction, or on stopping. Each node that lost a change has an error to report. */

@@ -215,7 +215,7 @@ MAY_WAIT int core_make(struct core *core, const struct caller *caller, uint64_t 
 static MAY_WAIT int flush_for_publishing(struct node *node)
 {
 	if (node->record && S_ISDIR(node->record->mode))
-		return flush_closed_files(node->core);
+		return flush_closed_files(node);
 	flush_node(node);
 	return flush_report_loss(node);
 }

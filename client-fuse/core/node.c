@@ -162,7 +162,7 @@ static void expire_unlinked(void *arg)
 	CORE_ENTER(core);
 	SCOPED(node) struct node *node = arg;
 
-	while (!node->opens && !core->stopping) {
+	while (node->unlinked && !node->opens && !core->stopping) {
 		uint64_t due = node->looked_up_at + LOOKUP_GRACE;
 		bool forgotten = node->record && !node->lookups;
 

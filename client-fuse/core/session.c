@@ -20,11 +20,17 @@ void session_note_reach(struct core *core, const struct lnet_call *call)
 		log_info("the MDS is back");
 }
 
-static MAY_WAIT int await_live(struct core *core)
+/* -EIO if @client is not 0 and has been evicted: joining again may be waiting for the caller. */
+static MAY_WAIT int await_live(struct core *core, uint64_t client)
 {
-	while (core->state != SESSION_LIVE && !core->stopping)
+	while (!core->stopping) {
+		if (client && client != core->client)
+			return -EIO;
+		if (core->state == SESSION_LIVE)
+			return 0;
 		waitq_wait(&core->session_changed, NEVER);
-	return core->stopping ? -ENOTCONN : 0;
+	}
+	return -ENOTCONN;
 }
 
 MAY_WAIT int session_await_lease(struct core *core)
@@ -42,10 +48,11 @@ static MAY_WAIT int call_until_answered(struct core *core, const struct caller *
 	Sheen__Context *context = *op_context(call->request);
 	bool may_have_happened = false;
 
-	if (!(flags & CALL_UNORDERED))
-		log_flush(core);
+	/* A change must not go ahead without those that came before it. */
+	if (!(flags & CALL_UNORDERED) && !log_flush(core) && (flags & CALL_ONCE))
+		return -EIO;
 	for (;;) {
-		int err = await_live(core);
+		int err = await_live(core, flags & CALL_LEASED ? first_client : 0);
 
 		if (err)
 			return err;

@@ -66,8 +66,8 @@ struct core {
 	size_t remembered_count;
 
 	/* log.c */
-	struct list log;		  /* entries that have yet to land, oldest first */
-	uint64_t logged, landed, awaited; /* numbers of entries */
+	struct list log; /* entries that have yet to land, oldest first */
+	uint64_t logged, landed, awaited, last_lost; /* numbers of entries */
 	bool log_sender_runs;
 	struct waitq log_wanted, log_moved;
 	uint64_t next_ino, end_ino;

@@ -5,6 +5,7 @@
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/target.h"
 #include "client-fuse/core/transfer.h"
+#include "common/log.h"
 #include "common/stripe.h"
 
 static size_t size_of(struct range range)
@@ -170,6 +171,16 @@ static bool may_pin_now(const struct node *node, struct range range)
 	       !node->truncating && ranges_cover(&node->writable, range);
 }
 
+/* The pages are from before an eviction, and nothing tells their stores from their stale bytes. */
+static int lose_stores(struct node *node, struct stores *stores)
+{
+	log_error("stores to inode %" PRIu64 " are lost, for this client was evicted",
+		  node->node.key);
+	flush_note_loss(node, -EIO, RANGE_END);
+	stores->stale = true;
+	return -EIO;
+}
+
 MAY_WAIT int core_write_back(struct core_file *file, struct stores *stores)
 {
 	struct node *node = file->node;
@@ -181,20 +192,25 @@ MAY_WAIT int core_write_back(struct core_file *file, struct stores *stores)
 
 	CORE_ENTER(core);
 	SCOPED(pin) struct pin pin = { 0 };
+	uint64_t client = core->client; /* 0 until an eviction has dropped every page */
 	int err = 0;
 
 	if (may_pin_now(node, stores->range))
 		err = lease_pin(&pin, node, &file->caller, stores->range, true);
-	else if (core->state != SESSION_REJOINING)
+	else if (client)
 		compare_with_file(file, stores);
 
 	monitor_leave(&core->monitor);
 	stores->announce(stores);
 	monitor_enter(&core->monitor);
 
+	if (!client || client != core->client)
+		return lose_stores(node, stores);
 	if (!err)
 		err = flush_throttle(node, size_of(stores->range));
 	if (!err && !pin.node)
 		err = lease_pin(&pin, node, &file->caller, stores->range, true);
+	if (client != core->client)
+		return lose_stores(node, stores);
 	return err ? err : write_pinned(file, &pin, stores);
 }

@@ -66,7 +66,8 @@ MAY_WAIT int target_look_up(struct target *target)
 	request.max_targets = 1;
 	target->looked_up_at = clock_now();
 
-	int err = session_call(target->core, NULL, OP_STATUS, &request, 0, &reply);
+	int err = session_call(target->core, NULL, OP_STATUS, &request,
+			       CALL_LEASED | CALL_UNORDERED, &reply);
 
 	if (err)
 		return err;
@@ -133,7 +134,7 @@ static void note_reach(struct target *target, bool away, const struct lnet_call 
 MAY_WAIT int target_call(struct target *target, struct lnet_call *call, uint64_t client)
 {
 	struct core *core = target->core;
-	int err = target->known ? 0 : target_look_up(target);
+	int err = target->known || core->client != client ? 0 : target_look_up(target);
 
 	if (err)
 		return error_set(&call->error, err, "the MDS does not say where the target is");
@@ -156,7 +157,8 @@ MAY_WAIT int target_call(struct target *target, struct lnet_call *call, uint64_t
 			waitq_wake_all(&core->keeper_wanted);
 		if (!core_pause(core, RETRY))
 			return error_set(&call->error, -EIO, "the client is stopping");
-		if (!core->mds_away && clock_now() > target->looked_up_at + LOOK_UP_INTERVAL)
+		if (core->client == client && !core->mds_away &&
+		    clock_now() > target->looked_up_at + LOOK_UP_INTERVAL)
 			target_look_up(target);
 	}
 	return error_set(&call->error, -EIO, "%s",

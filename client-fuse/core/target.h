@@ -29,7 +29,7 @@ struct target *target_get(struct core *core, uint32_t id);
 void target_free_all(struct core *core);
 /* Takes in what the map says of a target. */
 struct target *target_learn(struct core *core, const Sheen__Target *entry);
-/* Asks the MDS about it. -EIO if there is no such target. */
+/* Asks the MDS about it. -EIO if there is no such target, or after an eviction. */
 MAY_WAIT int target_look_up(struct target *target);
 
 Sheen__Address target_address(struct target *target);

@@ -10,8 +10,6 @@ import pytest
 from cluster import mount_counters
 from support import KIB, assert_holds, fails_with, opened, scaled, sheen, wait_for
 
-TIMEOUT = scaled(2, guest=8)
-
 
 def work_in(top, count):
     """Makes every kind of change that can be logged, and returns how many it made."""
@@ -154,6 +152,37 @@ def test_changes_lost_to_an_eviction_are_reported_and_forgotten(make_cluster):
     assert describe(top) == describe(cluster.mnt2 / "top")
     (top / "again/deeper").mkdir(parents=True)
     assert (cluster.mnt2 / "top/again/deeper").is_dir()
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("waiting", [True, False], ids=["already waiting", "later"])
+def test_a_directory_that_lost_changes_is_not_published(make_cluster, waiting):
+    cluster = make_cluster(osts=1, settings={"mds.client_timeout": "4s"})
+    for name in ("other", "draft/kept"):
+        (cluster.mnt / name).mkdir(parents=True)
+    with opened(cluster.mnt / "draft", os.O_RDONLY) as fd, ThreadPoolExecutor(1) as pool:
+        def publish():
+            with fails_with(errno.EIO):
+                (cluster.mnt / "draft").rename(cluster.mnt / "final")
+
+        os.fsync(fd)
+        assert not (cluster.mnt / "final").exists() and (cluster.mnt / "draft").exists()
+        cluster.kill("mds")
+        os.mkdir("lost", dir_fd=fd)
+        if waiting:
+            publishing = pool.submit(publish)
+            with pytest.raises(TimeoutError):
+                publishing.result(timeout=0.3)
+        os.kill(cluster.pid("client1"), signal.SIGSTOP)
+        cluster.start("mds")
+        assert os.listdir(cluster.mnt2 / "draft") == ["kept"]
+        os.kill(cluster.pid("client1"), signal.SIGCONT)
+        if waiting:
+            publishing.result()
+        else:
+            (cluster.mnt / "other").rename(cluster.mnt / "elsewhere")
+            publish()
+    assert not (cluster.mnt2 / "final").exists()
 
 
 @pytest.mark.tcp_only

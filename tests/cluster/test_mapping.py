@@ -271,3 +271,13 @@ def test_many_writers_on_two_clients_fill_one_file_at_any_alignment(dirs, rng):
     for each in dirs:
         assert_holds(each / "file", data)
         assert (each / "file").stat().st_blocks * 512 == len(data)
+
+
+def test_a_write_does_not_hide_that_another_node_shrank_the_file(files):
+    with opened(files[0], os.O_RDWR) as own, opened(files[1], os.O_WRONLY) as other:
+        for _ in range(ROUNDS // 5):
+            os.ftruncate(other, 4 * PAGE)
+            assert os.pread(own, PAGE, 3 * PAGE) == bytes(PAGE)
+            os.ftruncate(other, PAGE)
+            os.pwrite(own, b"new", 0)
+            assert os.lseek(own, 0, os.SEEK_END) == PAGE

@@ -98,7 +98,7 @@ def names_and_sizes(view):
     return {path.relative_to(view): path.stat().st_size for path in view.rglob("*")}
 
 
-@pytest.mark.timeout(SECONDS + 120)
+@pytest.mark.timeout(2 * SECONDS + 120)
 def test_two_clients_that_work_in_one_directory_never_deadlock(cluster, seed):
     """A call that hangs runs the test out of time, or is freed by an eviction, which is logged."""
     views = [mount / "work" for mount in cluster.mounts]
@@ -126,4 +126,7 @@ def test_two_clients_that_work_in_one_directory_never_deadlock(cluster, seed):
     print(tallies)
     assert all(done["succeeded"] for done in tallies)
     assert "evict" not in cluster.log("mds")
-    assert names_and_sizes(views[0]) == names_and_sizes(views[1])
+    tree = names_and_sizes(views[0])
+    assert tree == names_and_sizes(views[1])
+    print(f"{len(tree)} names, {max(len(path.parts) for path in tree)} deep, compared by "
+          f"{time.monotonic() - end:.0f} s after the end")

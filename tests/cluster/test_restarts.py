@@ -1,6 +1,8 @@
 """A server that goes away is a pause; a client that goes away blocks others for one timeout."""
 
+import contextlib
 import errno
+import mmap
 import os
 import signal
 import subprocess
@@ -174,6 +176,31 @@ def test_an_evicted_client_cannot_overwrite_and_reports_its_loss(make_cluster):
             os.fsync(fd)
     os.truncate(cluster.mnt2 / "file", 10)
     assert_holds(cluster.mnt2 / "file", b"two" + bytes(7))
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("connected", [False, True], ids=["new to the OST", "has read it"])
+def test_a_page_stored_to_before_an_eviction_overwrites_nothing(make_cluster, connected):
+    cluster = make_cluster(osts=1, settings=IMPATIENT)
+    with opened(cluster.mnt2 / "file", os.O_WRONLY | os.O_CREAT) as other:
+        if connected:
+            os.write(other, bytes(mmap.PAGESIZE))
+        os.ftruncate(other, mmap.PAGESIZE)
+        with opened(cluster.mnt / "file", os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapped:
+            mapped[:4] = b"lost"
+            os.kill(cluster.pid("client1"), signal.SIGSTOP)
+            os.pwrite(other, b"kept", 8)
+            os.fsync(other)
+            os.kill(cluster.pid("client1"), signal.SIGCONT)
+            wait_for(lambda: "stores to inode" in cluster.log("client1"), "the loss")
+            with fails_with(errno.EIO):
+                os.fsync(fd)
+            # The kernel and the mount may each tell of it once.
+            with contextlib.suppress(OSError):
+                os.fsync(fd)
+            assert os.pread(fd, 12, 0) == bytes(8) + b"kept"
+            os.fsync(fd)
+    assert (cluster.mnt2 / "file").read_bytes()[:12] == bytes(8) + b"kept"
 
 
 def test_a_lost_ost_gives_errors_and_never_zeros(make_cluster, rng):

@@ -70,16 +70,25 @@ def _due(lines: list[list[Event]], places: tuple[Place, ...]) -> Iterator[tuple[
     return (item for item in unfinished if item[1].began < unfinished[-1][1].ended)
 
 
-def _stopped_short(read: Event, history: Sequence[Event]) -> bool:
-    """The kernel ignores a size that an invalidation overtakes, and reads up to its old one."""
-    return read.call.name == "read" and read.result == b"" and any(
-        other.began < read.ended and read.began < other.ended and not other.changes_nothing()
-        for other in history)
+def _missed_a_truncation(read: Event, history: Sequence[Event]) -> bool:
+    """The kernel ignores a smaller size that an invalidation overtakes, and reads zeros.
+
+    Another client's change causes one, during the read or during the write just before it.
+    """
+    if read.call.name != "read" or read.result != b"\0":
+        return False
+    own = [event for event in history
+           if event.call.client == read.call.client and event.ended < read.began]
+    since = max(own).began if own and max(own).call.name == "write" else read.began
+    others = [event for event in history
+              if event.call.client != read.call.client and event.began < read.ended]
+    return any(event.call.name == "truncate" for event in others) and any(
+        event.ended > since and not event.changes_nothing() for event in others)
 
 
 def judge(history: Sequence[Event], max_steps: int = MAX_STEPS) -> Verdict:
     """The history starts in an empty directory, and each client makes one call at a time."""
-    history = [event for event in history if not _stopped_short(event, history)]
+    history = [event for event in history if not _missed_a_truncation(event, history)]
     clients = {event.call.client for event in history}
     lines = [sorted(event for event in history if event.call.client == n) for n in sorted(clients)]
     goal = tuple(Place(len(line), ()) for line in lines)
