@@ -50,6 +50,12 @@ def mount_counters(mount: Path) -> dict[str, int]:
     return dict(json.loads(sheen("counters", "--json", mount)))
 
 
+def used_inodes(mount: Path) -> int:
+    """Those that the MDS has made durable. Asking takes no lease from anybody."""
+    space = os.statvfs(mount)
+    return space.f_files - space.f_ffree
+
+
 class Cluster:
     """Daemons are named as in the cluster's run/ folder: mds, oss0, ..., client1, ...
 

@@ -6,7 +6,7 @@ import stat
 import time
 
 import pytest
-from cluster import mount_counters
+from cluster import mount_counters, used_inodes
 from support import KIB, fails_with, opened, scaled, wait_for
 
 REQUESTS = ("client_mds_calls", "client_read_calls", "client_write_calls")
@@ -128,14 +128,12 @@ def test_a_covered_file_that_is_open_outlives_its_name(make_cluster, rng):
     cluster = make_cluster(osts=1)
     expected = with_samples(cluster, 2, rng)
     with opened(cluster.mnt2 / "set/part/sample0", os.O_RDONLY) as fd:
-        inodes = os.statvfs(cluster.mnt)
-        used = inodes.f_files - inodes.f_ffree
+        used = used_inodes(cluster.mnt)
         (cluster.mnt / "set/part/sample0").unlink()
         (cluster.mnt / "set/part/sample1").unlink()
 
         def destroyed():
-            inodes = os.statvfs(cluster.mnt)
-            return used - (inodes.f_files - inodes.f_ffree)
+            return used - used_inodes(cluster.mnt)
 
         assert wait_for(destroyed, "the closed file to be destroyed") == 1
         assert os.pread(fd, 16 * KIB, 0) == expected["sample0"][1]

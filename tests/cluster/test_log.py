@@ -7,7 +7,7 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from cluster import mount_counters
+from cluster import mount_counters, used_inodes
 from support import KIB, assert_holds, fails_with, opened, scaled, sheen, wait_for
 
 
@@ -90,20 +90,18 @@ def test_each_entry_lands_once_across_a_crash_of_the_mds(make_cluster, point, co
 @pytest.mark.tcp_only
 @pytest.mark.parametrize("how", ["fsync of the file", "fsync of the directory", "unmount", "time"])
 def test_a_logged_name_becomes_durable_by(make_cluster, how):
-    cluster = make_cluster(osts=1, clients=1)
+    cluster = make_cluster(osts=1)
     (cluster.mnt / "top").mkdir()
     (cluster.mnt / "top/first").mkdir()
     sync_directory(cluster.mnt / "top")
-    calls = mount_counters(cluster.mnt)["client_mds_calls"]
+    before = used_inodes(cluster.mnt2)
     with opened(cluster.mnt / "top/file", os.O_WRONLY | os.O_CREAT) as fd:
         if how == "fsync of the file":
             os.fsync(fd)
     if how == "fsync of the directory":
         sync_directory(cluster.mnt / "top")
     if how == "time":
-        wait_for(lambda: mount_counters(cluster.mnt)["client_mds_calls"] > calls, "the log to go")
-        # The MDS answers this only once all that it has been sent is durable.
-        sheen("status", "--mgsnode", cluster.source().rpartition(":/")[0], "--key", cluster.key)
+        wait_for(lambda: used_inodes(cluster.mnt2) > before, "the log to land")
     (cluster.stop if how == "unmount" else cluster.kill)("client1")
     cluster.kill("mds")
     cluster.up()
