@@ -95,10 +95,12 @@ LOST_TRACK = {errno.ESTALE, errno.ELOOP}
 
 
 def names_and_sizes(view):
-    return {path.relative_to(view): path.stat().st_size for path in view.rglob("*")}
+    """Renames make the tree hundreds deep, and a whole path costs a request for each step."""
+    return {(os.path.relpath(parent, view), name): os.stat(name, dir_fd=fd).st_size
+            for parent, directories, files, fd in os.fwalk(view) for name in directories + files}
 
 
-@pytest.mark.timeout(2 * SECONDS + 120)
+@pytest.mark.timeout(SECONDS + 120)
 def test_two_clients_that_work_in_one_directory_never_deadlock(cluster, seed):
     """A call that hangs runs the test out of time, or is freed by an eviction, which is logged."""
     views = [mount / "work" for mount in cluster.mounts]
@@ -126,7 +128,4 @@ def test_two_clients_that_work_in_one_directory_never_deadlock(cluster, seed):
     print(tallies)
     assert all(done["succeeded"] for done in tallies)
     assert "evict" not in cluster.log("mds")
-    tree = names_and_sizes(views[0])
-    assert tree == names_and_sizes(views[1])
-    print(f"{len(tree)} names, {max(len(path.parts) for path in tree)} deep, compared by "
-          f"{time.monotonic() - end:.0f} s after the end")
+    assert names_and_sizes(views[0]) == names_and_sizes(views[1])
