@@ -68,6 +68,7 @@ uint64_t core_root(const struct core *core);
 struct attributes {
 	struct stat stat;
 	uint64_t valid_for; /* how long they may be cached, unless drop_attributes comes first */
+	bool estimated;	    /* st_blocks may change at the next commit, with no drop_attributes */
 };
 
 struct attribute_changes {

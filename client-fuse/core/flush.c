@@ -1,6 +1,5 @@
 #include "client-fuse/core/flush.h"
 
-#include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
@@ -157,8 +156,6 @@ static void mark_committed(struct node *node, uint64_t writes)
 /* @touched is the running total of the node's usage that the commit covers. */
 static MAY_WAIT int commit(struct node *node, Sheen__Commit *request, uint64_t touched)
 {
-	uint64_t estimate = usage_stored(node) + touched - min_u64(node->usage.committed, touched);
-
 	usage_take_counts(node, request);
 	request->lost = !list_empty(&node->in_losses);
 	if (request->lost)
@@ -170,8 +167,6 @@ static MAY_WAIT int commit(struct node *node, Sheen__Commit *request, uint64_t t
 
 	usage_free_counts(request);
 	node->usage.committed = max_u64(node->usage.committed, touched);
-	if (estimate != usage_stored(node))
-		lease_drop_user_cache(node, true, (struct range){ 0 });
 	return err;
 }
 

@@ -239,6 +239,7 @@ static void describe(const struct node *node, const Sheen__InodeState *state,
 		.st_mtim = timespec_of(&mtime),
 		.st_ctim = timespec_of(&ctime),
 	};
+	out->estimated = node_is_uncommitted(node);
 	out->valid_for = node->attributes && now < node->core->lease_until
 				 ? min_u64((node->core->lease_until - now) / 2, MAX_ATTRIBUTE_AGE)
 				 : 0;

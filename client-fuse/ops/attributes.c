@@ -19,10 +19,12 @@ static void op_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *in
 
 	if (!err && info)
 		kernel_cache_tell_size(info, &attributes);
+	/* Taking an estimate back later could overtake an answer, which the kernel would ignore. */
 	if (err)
 		fuse_reply_err(req, -err);
 	else
-		fuse_reply_attr(req, &attributes.stat, (double)attributes.valid_for / SEC);
+		fuse_reply_attr(req, &attributes.stat,
+				attributes.estimated ? 0 : (double)attributes.valid_for / SEC);
 }
 
 static struct attribute_changes changes_of(const struct stat *stat, int set,
