@@ -237,7 +237,7 @@ MAY_WAIT int core_read(struct core_file *file, const struct read_request *reques
 
 	CORE_ENTER(file->node->core);
 	/* Once the bytes are delivered, another loop may close the file. */
-	SCOPED(node) struct node *node = node_ref(file->node);
+	SCOPED(node) __attribute__((unused)) struct node *node = node_ref(file->node);
 
 	do
 		err = read_pinned(file, request, range);
