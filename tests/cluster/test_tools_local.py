@@ -245,3 +245,11 @@ def test_a_wrong_settings_file_leaves_nothing_behind(tmp_path):
     environment = os.environ | {"SHEEN_CONFIG": str(tmp_path / "bad.yaml")}
     with unchanged(tmp_path):
         assert "bad.yaml" in refusal("sheen", "local", "up", tmp_path / "cluster", env=environment)
+
+
+def test_start_waits_for_an_mds_that_does_not_answer_its_first_connection(make_cluster):
+    cluster = make_cluster(osts=1, clients=1)
+    for name in ("client1", "oss0", "mds"):
+        cluster.stop(name)
+    cluster.start("mds", faults="net_send=delay:6sx1")
+    assert "net_send acts" in cluster.log("mds")

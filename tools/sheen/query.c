@@ -8,6 +8,7 @@
 
 #define WATCH_INTERVAL (20 * MSEC)
 #define MDS_PATIENCE (5 * SEC)
+#define AWAIT_TRIES 12
 
 int query_check_mount(const char *path, struct error *error)
 {
@@ -214,8 +215,11 @@ int query_await_mds(const struct nid_list *mds, const struct key *key, query_con
 		    const void *arg, struct error *error)
 {
 	struct watch watch = { mds, is_done, arg, NULL };
-	int err = remote_run(key, watch_mds, &watch, error);
+	int err = -ETIMEDOUT;
 
+	/* A busy machine is slow, and a connection can stall as it is made; each try dials anew. */
+	for (int tries = 0; err == -ETIMEDOUT && tries < AWAIT_TRIES; tries++)
+		err = remote_run(key, watch_mds, &watch, error);
 	message_free(watch.status);
 	return err;
 }

@@ -21,7 +21,7 @@ int query_status(Sheen__StatusReply **status, const char *path, struct error *er
 int query_mds_status(Sheen__StatusReply **status, const struct nid_list *mds, const struct key *key,
 		     struct error *error);
 
-/* Reads the status again and again until @is_done accepts it. */
+/* Reads the status again and again until @is_done accepts it. It bears a minute of silence. */
 typedef bool query_condition(const Sheen__StatusReply *status, const void *arg);
 int query_await_mds(const struct nid_list *mds, const struct key *key, query_condition *is_done,
 		    const void *arg, struct error *error);
