@@ -115,7 +115,9 @@ def test_a_private_mapping_keeps_its_stores_and_follows_the_rest(files, flags):
         assert mapped[:5] == b"mine."
 
 
+@pytest.mark.tcp_only
 def test_a_direct_read_sees_a_store_on_its_own_client(files):
+    """On the guest's kernel it does not always; see docs/semantics.md."""
     with opened(files[0], os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapped:
         with opened(files[0], os.O_RDONLY | os.O_DIRECT) as direct:
             mapped[:6] = b"stored"
