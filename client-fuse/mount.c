@@ -268,6 +268,7 @@ int mount_serve(const struct mount_config *config, struct error *error)
 	struct mount *mount = &server.mount;
 	struct loop *loop;
 
+	mount->config = config;
 	mount->settings = &config->daemon->settings;
 	monitor_init(&mount->monitor);
 	list_init(&mount->page_locks);

@@ -14,6 +14,7 @@ struct mount_config {
 	/* For the kernel, joined by commas: ro, nosuid, noexec and the like; or "". */
 	const char *kernel_options;
 	struct key key;
+	const char *key_file; /* absolute */
 	const struct daemon_options *daemon;
 };
 

@@ -14,6 +14,8 @@ enum trait {
 	RECLAIMS = 1 << 4,
 	/* Answered once the OSTs have made the cuts of the file that it reports. */
 	CUTS = 1 << 5,
+	/* Needs an admin key. */
+	ADMIN = 1 << 6,
 };
 
 static const struct {
@@ -51,6 +53,16 @@ static const struct {
 	[OP_LIST_LOCKS] = { mds_list_locks, IN_SESSION },
 	[OP_RECLAIM_LOCKS] = { mds_reclaim_locks, IN_SESSION | IN_RECOVERY | RECLAIMS },
 	[OP_SET_LAYOUT] = { mds_set_layout, IN_SESSION | ONCE },
+	[OP_LIST_CLIENTS] = { mds_list_clients, ADMIN | IN_RECOVERY },
+	[OP_EVICT] = { mds_evict, ADMIN | IN_RECOVERY },
+	[OP_ADD_KEY] = { mds_add_key, ADMIN | IN_RECOVERY },
+	[OP_LIST_KEYS] = { mds_list_keys, ADMIN | IN_RECOVERY },
+	[OP_REVOKE_KEY] = { mds_revoke_key, ADMIN | IN_RECOVERY },
+	[OP_FSCK] = { mds_fsck, ADMIN },
+	[OP_SCRUB] = { mds_scrub, ADMIN },
+	[OP_FIND] = { mds_find, IN_SESSION },
+	[OP_BACKUP] = { mds_backup, ADMIN },
+	[OP_MAKE_ROOM] = { mds_make_room, IN_SESSION },
 };
 
 static MAY_WAIT int admit(struct txn *txn, unsigned traits)

@@ -22,6 +22,18 @@ service_handler mds_extend, mds_commit, mds_truncate, mds_punch;
 service_handler mds_set_xattr;
 /* mds/ops_locks.c */
 service_handler mds_lock, mds_unlock, mds_list_locks, mds_reclaim_locks;
+/* mds/ops_clients.c */
+service_handler mds_list_clients, mds_evict;
+/* mds/ops_keys.c */
+service_handler mds_add_key, mds_list_keys, mds_revoke_key;
+/* mds/ops_check.c */
+service_handler mds_fsck, mds_scrub;
+/* mds/ops_find.c */
+service_handler mds_find;
+/* mds/ops_backup.c */
+service_handler mds_backup;
+/* mds/ops_room.c */
+service_handler mds_make_room;
 
 /* Reports an inode with what its other writers have yet to commit. */
 MAY_WAIT int mds_report_current(struct txn *txn, struct inode *inode);

@@ -29,3 +29,9 @@
  * while `more` is set.
  */
 #define MOUNT_XATTR_LOCKS "system.sheen.locks."
+
+/*
+ * An AdminReport, with which a tool calls the MDS itself. EPERM unless the caller is root or the
+ * mount's owner; EKEYREJECTED unless the mount has an admin key.
+ */
+#define MOUNT_XATTR_ADMIN "system.sheen.admin"

@@ -3,11 +3,17 @@
 
 #include <stdbool.h>
 
+#include "proto/backup.pb-c.h"
+#include "proto/check.pb-c.h"
+#include "proto/clients.pb-c.h"
 #include "proto/files.pb-c.h"
+#include "proto/find.pb-c.h"
+#include "proto/keys.pb-c.h"
 #include "proto/locks.pb-c.h"
 #include "proto/log.pb-c.h"
 #include "proto/mds.pb-c.h"
 #include "proto/oss.pb-c.h"
+#include "proto/room.pb-c.h"
 
 /* The most pieces in one call to an OST, and the multiple at which each starts in bulk data. */
 #define OPS_MAX_PIECES 256
@@ -49,18 +55,31 @@
 	X(UNLOCK,         41, unlock,             empty,          true) \
 	X(LIST_LOCKS,     42, list_locks,         list_locks_reply, false) \
 	X(RECLAIM_LOCKS,  43, reclaim_locks,      empty,          true) \
+	X(LIST_CLIENTS,   44, list_clients,       list_clients_reply, false) \
+	X(EVICT,          45, evict,              empty,          false) \
 	X(LOG,            50, log,                inode_reply,    true) \
 	X(RESERVE,        51, reserve,            reserve_reply,  false) \
 	X(ACCESS,         52, access,             empty,          false) \
+	X(ADD_KEY,        53, add_key,            add_key_reply,  false) \
+	X(LIST_KEYS,      54, list_keys,          list_keys_reply, false) \
+	X(REVOKE_KEY,     55, revoke_key,         empty,          false) \
+	X(FSCK,           56, fsck,               fsck_reply,     false) \
+	X(SCRUB,          57, scrub,              scrub_reply,    false) \
+	X(FIND,           58, find,               find_reply,     false) \
+	X(BACKUP,         59, backup,             backup_reply,   false) \
+	X(MAKE_ROOM,      60, make_room,          make_room_reply, false) \
 	X(RECALL,         64, recall,             empty,          false) \
 	X(GLIMPSE,        65, glimpse,            glimpse_reply,  true) \
 	X(LOCK_NOTICE,    66, lock_notice,        lock_notice_reply, true) \
 	X(UNCOVER,        70, notice,             uncover_reply,  true) \
 	X(DISOWN,         71, notice,             empty,          false) \
+	X(RETURN_GRANT,   72, return_grant,       return_grant_reply, true) \
 	X(WRITE,          96, write,              write_reply,    false) \
 	X(READ,           97, read,               read_reply,     false) \
 	X(CUT,            98, cut,                cut_reply,      false) \
 	X(SEEK,           100, seek,               seek_reply,     false) \
+	X(LIST_OBJECTS,   101, list_objects,       list_objects_reply, false) \
+	X(VERIFY,         102, verify,             verify_reply,   false) \
 	X(STATFS,         99, statfs,             statfs_reply,   true)
 /* clang-format on */
 

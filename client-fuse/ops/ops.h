@@ -12,6 +12,7 @@
 
 #include "client-fuse/core/core.h"
 #include "client-fuse/core/privileges.h"
+#include "client-fuse/mount.h"
 #include "common/fiber.h"
 
 #define JOB_CACHE_SIZE 256
@@ -23,6 +24,7 @@ struct known_job {
 };
 
 struct mount {
+	const struct mount_config *config;
 	const struct settings *settings;
 	struct buf_pool *pool;
 	struct core *core;

@@ -1,4 +1,6 @@
 /* statfs, and the extended attributes through which tools talk to the mount (proto/mount.h). */
+#include <unistd.h>
+
 #include "client-fuse/ops/locks.h"
 #include "common/counters.h"
 #include "common/record.h"
@@ -31,6 +33,21 @@ static void *report_counters(void)
 	return message_copy(&report.base);
 }
 
+static int report_admin(const struct mount_config *config, const struct caller *caller, void **out)
+{
+	Sheen__AdminReport report = SHEEN__ADMIN_REPORT__INIT;
+	SCOPED(heap) char *mds = nid_list_format(&config->mds);
+
+	if (caller->uid && caller->uid != geteuid())
+		return -EPERM;
+	if (config->key.role != KEY_ADMIN)
+		return -EKEYREJECTED;
+	report.mds = mds;
+	report.key_file = (char *)config->key_file;
+	*out = message_copy(&report.base);
+	return 0;
+}
+
 static MAY_WAIT int make_report(fuse_req_t req, fuse_ino_t ino, const char *name, void **report)
 {
 	struct mount *mount = mount_of(req);
@@ -46,6 +63,8 @@ static MAY_WAIT int make_report(fuse_req_t req, fuse_ino_t ino, const char *name
 		return core_status(mount->core, first, (Sheen__StatusReply **)report);
 	if (!strncmp(name, MOUNT_XATTR_LOCKS, strlen(MOUNT_XATTR_LOCKS)))
 		return locks_report(req, ino, name + strlen(MOUNT_XATTR_LOCKS), report);
+	if (!strcmp(name, MOUNT_XATTR_ADMIN))
+		return report_admin(mount->config, &caller, report);
 	if (strcmp(name, MOUNT_XATTR_COUNTERS) != 0)
 		return -EOPNOTSUPP;
 	*report = report_counters();

@@ -64,9 +64,11 @@ int mount_client(const struct request *request, struct error *error)
 			"the option mgsnode is for an OST; a client's source names its MDS");
 
 	SCOPED(heap) char *default_key = key_default_path(config.fsname);
+	const char *key_file = request->key_file ? request->key_file : default_key;
+	SCOPED(heap) char *key_path = realpath(key_file, NULL);
 	int err = request_settings(request, &daemon.settings, error);
 	if (!err)
-		err = key_load(&config.key, request->key_file ? request->key_file : default_key,
-			       error);
+		err = key_load(&config.key, key_file, error);
+	config.key_file = key_path ? key_path : key_file;
 	return err || request->fake ? err : serve(request, &config, error);
 }

@@ -14,3 +14,8 @@ struct command {
 extern const struct command command_local_up, command_local_start, command_local_down;
 extern const struct command command_setstripe, command_getstripe, command_df;
 extern const struct command command_status, command_ping, command_counters, command_locks;
+extern const struct command command_key_add, command_key_list, command_key_revoke,
+	command_key_recover;
+extern const struct command command_fsck, command_scrub, command_find, command_backup,
+	command_restore;
+extern const struct command command_client_list, command_client_evict;

@@ -4,9 +4,12 @@
 #include "tools/sheen/command.h"
 
 static const struct command *const commands[] = {
-	&command_local_up,  &command_local_start, &command_local_down, &command_setstripe,
-	&command_getstripe, &command_df,	  &command_status,     &command_ping,
-	&command_counters,  &command_locks,
+	&command_local_up,    &command_local_start, &command_local_down,  &command_setstripe,
+	&command_getstripe,   &command_df,	    &command_status,	  &command_ping,
+	&command_counters,    &command_locks,	    &command_client_list, &command_client_evict,
+	&command_fsck,	      &command_scrub,	    &command_find,	  &command_backup,
+	&command_restore,     &command_key_add,	    &command_key_list,	  &command_key_revoke,
+	&command_key_recover,
 };
 
 static bool starts_with_word(const char *name, const char *word)
@@ -23,7 +26,7 @@ static int print_help(const char *group)
 	     "Uses and looks after a Sheen file system. Each command has its own --help.\n");
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 		if (!group || starts_with_word(commands[i]->name, group))
-			printf("  %-13s%s\n", commands[i]->name, commands[i]->summary);
+			printf("  %-14s%s\n", commands[i]->name, commands[i]->summary);
 	puts("\nExample:\n"
 	     "  sheen local up /tmp/demo\n"
 	     "  sheen setstripe -c 4 /tmp/demo/mnt\n"

@@ -62,6 +62,20 @@ int query_counters(Sheen__CounterReport **report, const char *path, struct error
 			      MOUNT_XATTR_COUNTERS, "read the counters of", error);
 }
 
+int query_admin(Sheen__AdminReport **report, const char *path, struct error *error)
+{
+	int err = read_attribute(report, &sheen__admin_report__descriptor, path, MOUNT_XATTR_ADMIN,
+				 "administer", error);
+
+	if (err == -EPERM)
+		return error_set(error, err, "only root or its owner may administer %s", path);
+	if (err == -EKEYREJECTED)
+		return error_set(error, err,
+				 "%s was not mounted with an admin key; pass --mgsnode and --key",
+				 path);
+	return err;
+}
+
 static int read_locks(Sheen__ListLocksReply **page, const char *path, size_t skip,
 		      struct error *error)
 {

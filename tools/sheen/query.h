@@ -13,6 +13,7 @@ int query_explain(int err, const char *what, const char *path, struct error *err
 
 int query_layout(Sheen__LayoutReport **report, const char *path, struct error *error);
 int query_counters(Sheen__CounterReport **report, const char *path, struct error *error);
+int query_admin(Sheen__AdminReport **report, const char *path, struct error *error);
 /* Every lock of the file. A long list comes in pages, between which it may change. */
 int query_locks(Sheen__ListLocksReply **list, const char *path, struct error *error);
 

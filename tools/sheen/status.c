@@ -1,46 +1,12 @@
 /* sheen status */
 #include "common/target.h"
 #include "common/text.h"
+#include "tools/sheen/admin.h"
 #include "tools/sheen/command.h"
 #include "tools/sheen/query.h"
 #include "tools/sheen/report.h"
 
-struct request {
-	const char *mount, *key_file;
-	struct nid_list mds;
-	bool json;
-};
-
-static void parse(struct request *request, int argc, char **argv)
-{
-	enum {
-		MGSNODE = CLI_LONG,
-		KEY,
-		JSON
-	};
-	static const struct option options[] = {
-		{ "mgsnode", required_argument, NULL, MGSNODE },
-		{ "key", required_argument, NULL, KEY },
-		{ "json", no_argument, NULL, JSON },
-		CLI_COMMON_OPTIONS,
-	};
-	struct error error;
-
-	for (int option; (option = cli_option(argc, argv, "", options)) != -1;) {
-		if (option == MGSNODE && nid_list_parse(&request->mds, optarg, &error))
-			cli_usage_error("--mgsnode: %s", error.text);
-		if (option == KEY)
-			request->key_file = optarg;
-		request->json |= option == JSON;
-	}
-	if (!request->mds.count != !request->key_file)
-		cli_usage_error("--mgsnode and --key go together");
-	cli_expect_arguments(argc, argv, request->key_file ? 0 : 1,
-			     "a mount point, or --mgsnode and --key");
-	request->mount = argv[optind];
-}
-
-static int fetch(Sheen__StatusReply **status, const struct request *request, struct error *error)
+static int fetch(Sheen__StatusReply **status, const struct admin *request, struct error *error)
 {
 	struct key key;
 	int err;
@@ -162,10 +128,12 @@ static json_t *status_report(const Sheen__StatusReply *status, bool healthy)
 static int run(int argc, char **argv)
 {
 	SCOPED(message) Sheen__StatusReply *status = NULL;
-	struct request request = { 0 };
+	static const struct option options[] = { ADMIN_OPTIONS };
+	struct admin request = { 0 };
 	struct error error;
 
-	parse(&request, argc, argv);
+	admin_option(&request, argc, argv, options);
+	admin_arguments(&request, argc, argv, 0, NULL);
 	int err = fetch(&status, &request, &error);
 	if (err) {
 		if (request.json)

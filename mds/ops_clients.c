@@ -1,0 +1,49 @@
+/* An administrator's calls about clients. */
+#include "mds/service.h"
+
+/* So many of the longest names fit a message. */
+#define CLIENTS_PER_PAGE 256
+
+MAY_WAIT int mds_list_clients(struct txn *txn, const void *message)
+{
+	const Sheen__ListClients *in = message;
+	Sheen__ListClientsReply reply = SHEEN__LIST_CLIENTS_REPLY__INIT;
+	SCOPED(heap) Sheen__ClientReport *reports = xcalloc(CLIENTS_PER_PAGE, sizeof(*reports));
+	Sheen__ClientReport *listed[CLIENTS_PER_PAGE];
+	struct tree_node *node = tree_ceil(&txn->mds->sessions, in->after, 1);
+
+	for (; node && reply.n_clients < CLIENTS_PER_PAGE; node = tree_next(node)) {
+		const struct session *session = tree_item(node, struct session, node);
+		Sheen__ClientReport *report = &reports[reply.n_clients];
+
+		sheen__client_report__init(report);
+		report->id = node->key;
+		report->name = session->record->name;
+		if (session->conn && lnet_conn_is_open(session->conn))
+			report->nid = (char *)lnet_conn_name(session->conn);
+		report->silent = clock_now() - session->heard;
+		report->absent = session->absent;
+		listed[reply.n_clients++] = report;
+	}
+	reply.clients = listed;
+	reply.more = node != NULL;
+	txn_reply(txn, &reply.base);
+	txn_await_journal(txn);
+	return 0;
+}
+
+MAY_WAIT int mds_evict(struct txn *txn, const void *message)
+{
+	const Sheen__Evict *in = message;
+	Sheen__Empty reply = SHEEN__EMPTY__INIT;
+	struct session *session = session_find(txn->mds, in->client);
+
+	if (!session)
+		return error_set(txn->request->error, -ENOENT,
+				 "there is no client %" PRIu64 "; 'sheen client list' shows them",
+				 in->client);
+	session_evict(txn->mds, session, "an administrator asked for it");
+	txn_reply(txn, &reply.base);
+	txn_await_journal(txn);
+	return 0;
+}

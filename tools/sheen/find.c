@@ -1,0 +1,8 @@
+#include "tools/sheen/command.h"
+
+static int run(int argc, char **argv)
+{
+	return 1;
+}
+
+const struct command command_find = { "find", "", "", run };
