@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "client-fuse/guard.h"
 #include "client-fuse/ops/channel.h"
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/kernel_cache.h"
@@ -24,6 +25,7 @@
 struct server {
 	const struct mount_config *config;
 	struct mount mount;
+	struct guard guard;
 	struct error *error;
 	int err;
 	struct loop_thread **threads;
@@ -101,12 +103,14 @@ static int mount_session(struct server *server)
 }
 
 /* On a helper thread: the call waits for this daemon's own answer to the kernel's greeting. */
-static int widen_kernel_read_ahead(void *mountpoint)
+static int set_up_device(void *arg)
 {
+	const struct server *server = arg;
 	struct statx root;
 
-	if (statx(AT_FDCWD, mountpoint, AT_STATX_FORCE_SYNC, STATX_TYPE, &root))
+	if (statx(AT_FDCWD, server->config->mountpoint, AT_STATX_FORCE_SYNC, STATX_TYPE, &root))
 		return -errno;
+	guard_arm(&server->guard, root.stx_dev_minor);
 
 	/* Only root may; without it reads come in smaller requests. */
 	SCOPED(heap)
@@ -160,7 +164,7 @@ static MAY_WAIT int start_serving(struct server *server)
 {
 	const char *mountpoint = server->config->mountpoint;
 	size_t count = loop_count(server->mount.settings);
-	int err = offload(widen_kernel_read_ahead, (void *)mountpoint);
+	int err = offload(set_up_device, server);
 
 	if (err)
 		return error_set(server->error, err, "%s was mounted but does not answer: %s",
@@ -262,11 +266,27 @@ static int run(struct server *server, struct loop *loop)
 	return server->err;
 }
 
+static int prepare_and_run(struct server *server)
+{
+	struct mount *mount = &server->mount;
+	struct loop *loop;
+	int err = loop_create(&loop, server->error);
+
+	if (err)
+		return err;
+	err = buf_pool_create(&mount->pool, mount->settings->client_cache_size, server->error);
+	if (!err) {
+		err = run(server, loop);
+		buf_pool_destroy(mount->pool);
+	}
+	loop_destroy(loop);
+	return err;
+}
+
 int mount_serve(const struct mount_config *config, struct error *error)
 {
 	struct server server = { .config = config, .error = error };
 	struct mount *mount = &server.mount;
-	struct loop *loop;
 
 	mount->config = config;
 	mount->settings = &config->daemon->settings;
@@ -279,14 +299,10 @@ int mount_serve(const struct mount_config *config, struct error *error)
 	int err = check_device(error);
 
 	if (!err)
-		err = loop_create(&loop, error);
+		err = guard_start(&server.guard, error);
 	if (err)
 		return err;
-	err = buf_pool_create(&mount->pool, mount->settings->client_cache_size, error);
-	if (!err) {
-		err = run(&server, loop);
-		buf_pool_destroy(mount->pool);
-	}
-	loop_destroy(loop);
+	err = prepare_and_run(&server);
+	guard_stop(&server.guard);
 	return err;
 }

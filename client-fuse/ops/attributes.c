@@ -4,6 +4,7 @@
 
 #include "client-fuse/core/locks.h"
 #include "client-fuse/ops/channel.h"
+#include "client-fuse/ops/deserters.h"
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/kernel_cache.h"
 #include "proto/attributes.h"
@@ -110,6 +111,7 @@ static void op_setattr(fuse_req_t req, fuse_ino_t kernel_ino, struct stat *stat,
 	/* The kernel writes no page back while it truncates, so a dirty one counts as locked. */
 	if (changes.set_size)
 		kernel_cache_lock_pages(&lock, mount, ino, RANGE_ALL, RANGE_ALL);
+	deserters_follow_changes(mount, kernel_ino);
 
 	int err = changes.set_size && info ? core_check_locks(handle_of(info)->file) : 0;
 

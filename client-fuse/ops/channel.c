@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client-fuse/core/locks.h"
+#include "client-fuse/ops/deserters.h"
 #include "client-fuse/ops/locks.h"
 #include "common/daemon.h"
 #include "common/log.h"
@@ -30,6 +31,7 @@ struct channel_reader {
 	bool stopping;
 	unsigned fibers;
 	struct waitq fiber_ended;
+	struct deserters deserters;
 	struct buf *payload;
 	uint8_t *spare; /* in its place while the pool is short */
 };
@@ -114,6 +116,8 @@ int channel_attach(struct mount *mount)
 	mount->reading = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 	list_init(&mount->requests);
 	waitq_init(&mount->request_ended);
+	list_init(&mount->deserted);
+	waitq_init(&mount->deserted_ended);
 	core_set_catch_up(mount->core, locks_catch_up);
 	if (fcntl(fd, F_SETFL, O_NONBLOCK))
 		return -errno;
@@ -216,17 +220,20 @@ static void dispatch(void *arg)
 	SCOPED(heap) struct request *request = arg;
 	struct mount *mount = request->reader->mount;
 	struct fuse_buf buf = { .mem = request->bytes, .size = request->size };
+	struct attendance attendance;
 
 	if (request->sort == CHANNEL_LOCK_WAITS) {
 		monitor_enter(&mount->monitor);
 		request->fiber = fiber_current();
 		monitor_leave(&mount->monitor);
 	}
+	deserters_begin(&request->reader->deserters, &attendance, header_of(request));
 	dispatching = request;
 	if (header_of(request)->opcode != FUSE_INTERRUPT ||
 	    !interrupt_wait(mount, arguments_of(request)))
 		fuse_session_process_buf(mount->session, &buf);
 	dispatching = NULL;
+	deserters_end(&attendance);
 	unlist_request(mount, request);
 	buf_put(request->payload);
 	end_fiber(request->reader);
@@ -380,6 +387,7 @@ struct channel_reader *channel_start(struct mount *mount)
 	reader->spare = xmalloc(CORE_MAX_IO);
 	reader->fibers = 1;
 	waitq_init(&reader->fiber_ended);
+	deserters_init(&reader->deserters, mount, reader->fd);
 	fiber_spawn(read_requests, reader);
 	return reader;
 }
@@ -390,6 +398,7 @@ MAY_WAIT void channel_stop(struct channel_reader *reader)
 	loop_cancel_fd(reader->fd);
 	while (reader->fibers)
 		waitq_wait(&reader->fiber_ended, NEVER);
+	deserters_stop(&reader->deserters);
 	reply_fd = -1;
 	own_reader = NULL;
 	fd_cleanup(&reader->fd);

@@ -4,6 +4,7 @@
 
 #include "client-fuse/core/extents.h"
 #include "client-fuse/ops/channel.h"
+#include "client-fuse/ops/deserters.h"
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/kernel_cache.h"
 #include "client-fuse/ops/locks.h"
@@ -217,6 +218,7 @@ static MAY_WAIT void write_bytes(fuse_req_t req, fuse_ino_t ino, struct fuse_fil
 		kernel_cache_lock_written(&lock, mount_of(req), ino, range);
 	else if (!request->append)
 		kernel_cache_bypass_pages(&lock, mount_of(req), ino, range);
+	deserters_follow_changes(mount_of(req), ino);
 
 	ssize_t done = core_write(handle->file, request);
 

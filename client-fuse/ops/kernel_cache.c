@@ -52,6 +52,7 @@ static void add_lock(struct page_lock *lock, struct stores *stores)
 		if (stores || is_read(lock))
 			ranges_remove(&other->imaged, lock->locked);
 	}
+	lock->fiber = fiber_current();
 	lock->serial = ++mount->page_locks_taken;
 	list_append(&mount->page_locks, &lock->in_mount);
 	waitq_wake_all(&mount->changed);
@@ -110,6 +111,13 @@ void kernel_cache_unlock_pages(struct page_lock *lock, bool disturbed)
 	lock->disturbed |= disturbed;
 	waitq_wake_all(&lock->mount->changed);
 	monitor_leave(&lock->mount->monitor);
+}
+
+void kernel_cache_forget_locked(struct mount *mount, const struct fiber *fiber)
+{
+	list_for_each(lock, &mount->page_locks, struct page_lock, in_mount)
+		if (lock->fiber == fiber)
+			lock->locked = (struct range){ 0 };
 }
 
 static MAY_WAIT void invalidate(struct mount *mount, uint64_t ino, struct range range);

@@ -21,6 +21,7 @@
 struct page_lock {
 	struct list in_mount;
 	struct mount *mount; /* NULL if it was never taken */
+	const struct fiber *fiber;
 	uint64_t ino;
 	struct range locked;  /* what an invalidation must go around */
 	struct range dirtied; /* what the request changes in the kernel's pages */
@@ -52,6 +53,8 @@ void kernel_cache_bypass_pages(struct page_lock *lock, struct mount *mount, uint
 MAY_WAIT void kernel_cache_await_writes(const struct page_lock *read);
 /* Before the reply, once it needs no lease. With @disturbed its pages are wrong in any case. */
 void kernel_cache_unlock_pages(struct page_lock *lock, bool disturbed);
+/* Inside the monitor: the request of @fiber was answered early, and has no page locked now. */
+void kernel_cache_forget_locked(struct mount *mount, const struct fiber *fiber);
 /* Its pages from @offset on are wrong, as after an append that the kernel put elsewhere. */
 void kernel_cache_spoil_pages(struct page_lock *lock, uint64_t offset);
 /* After the reply. */

@@ -39,6 +39,11 @@ struct mount {
 	struct list requests;
 	uint64_t requests_listed;
 	struct waitq request_ended;
+	/* deserters.c */
+	struct list deserted;
+	atomic_uint deserted_count;
+	uint64_t desertions;
+	struct waitq deserted_ended;
 	/* kernel_cache.c */
 	struct list page_locks;
 	uint64_t page_locks_taken;

@@ -11,6 +11,7 @@
 #include "tools/process.h"
 
 #define PATIENCE (60 * SEC)
+#define CLIENT_PATIENCE (15 * SEC)
 #define FORCED_PATIENCE (5 * SEC)
 
 static const char help[] =
@@ -46,12 +47,11 @@ static int unmount_client(const struct request *request, const struct mount_info
 	SCOPED(process) struct process daemon = process_find(mount->daemon, "mount.sheen", NULL);
 	int err = detach(request, mount->point, error);
 
-	if (err || request->flags || process_wait(&daemon, clock_now() + PATIENCE))
-		return err;
-	return error_set(error, -ETIMEDOUT,
-			 "%s is unmounted, but its daemon (process %d) has not finished; keep the "
-			 "servers up until it has",
-			 mount->point, daemon.pid);
+	if (!err && !request->flags && !process_wait(&daemon, clock_now() + CLIENT_PATIENCE))
+		text_complain("warning: %s is unmounted, but process %d still has writes for a "
+			      "server that is away; keep this node up until it ends",
+			      mount->point, daemon.pid);
+	return err;
 }
 
 static int stop_server(const struct request *request, const struct process *server,

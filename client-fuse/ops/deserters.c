@@ -1,0 +1,319 @@
+#include "client-fuse/ops/deserters.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "client-fuse/ops/fate.h"
+#include "client-fuse/ops/kernel_cache.h"
+#include "common/offload.h"
+
+#define LOOK_INTERVAL (100 * MSEC)
+/* Each keeps a fiber. Past this many, a killed caller waits as the kernel has it. */
+#define MAX_DESERTED 8192
+
+enum effect {
+	READS = 1 << 0,
+	CHANGES = 1 << 1,
+	LOCKS = 1 << 2,
+	/* Only to follow: whatever uses the same handle. */
+	HANDLE = 1 << 3,
+};
+
+/* One with no effect is never deserted. */
+static const struct rule {
+	uint8_t effect, follows;
+	bool has_pages; /* its file's bytes may change */
+} rules[] = {
+	[FUSE_LOOKUP] = { READS, CHANGES },
+	[FUSE_GETATTR] = { READS },
+	[FUSE_READLINK] = { READS },
+	[FUSE_STATFS] = { READS },
+	[FUSE_GETXATTR] = { READS },
+	[FUSE_LISTXATTR] = { READS },
+	[FUSE_OPEN] = { READS },
+	[FUSE_OPENDIR] = { READS },
+	[FUSE_READ] = { READS },
+	[FUSE_LSEEK] = { READS },
+	[FUSE_GETLK] = { READS },
+	[FUSE_FSYNC] = { READS, CHANGES },
+	[FUSE_FSYNCDIR] = { READS, CHANGES },
+	/* These two wait in their handlers. */
+	[FUSE_WRITE] = { CHANGES, 0, true },
+	[FUSE_SETATTR] = { CHANGES, 0, true },
+	[FUSE_FALLOCATE] = { CHANGES, CHANGES, true },
+	[FUSE_COPY_FILE_RANGE] = { CHANGES, CHANGES, true },
+	[FUSE_SETXATTR] = { CHANGES, CHANGES },
+	[FUSE_REMOVEXATTR] = { CHANGES, CHANGES },
+	[FUSE_CREATE] = { CHANGES, CHANGES },
+	[FUSE_MKNOD] = { CHANGES, CHANGES },
+	[FUSE_MKDIR] = { CHANGES, CHANGES },
+	[FUSE_SYMLINK] = { CHANGES, CHANGES },
+	[FUSE_LINK] = { CHANGES, CHANGES },
+	[FUSE_UNLINK] = { CHANGES, CHANGES },
+	[FUSE_RMDIR] = { CHANGES, CHANGES },
+	[FUSE_RENAME] = { CHANGES, CHANGES },
+	[FUSE_RENAME2] = { CHANGES, CHANGES },
+	/* The number of a dead owner of locks soon passes to another. */
+	[FUSE_SETLK] = { LOCKS, LOCKS },
+	[FUSE_SETLKW] = { LOCKS, LOCKS },
+	[FUSE_FLUSH] = { LOCKS, LOCKS },
+	[FUSE_READDIR] = { READS, HANDLE },
+	[FUSE_RELEASE] = { 0, HANDLE },
+	[FUSE_RELEASEDIR] = { 0, HANDLE },
+};
+
+static struct rule rule_of(const struct fuse_in_header *header)
+{
+	const struct fuse_write_in *write = (const void *)(header + 1);
+
+	/* A write-back has no caller. */
+	if (header->opcode >= ARRAY_SIZE(rules) ||
+	    (header->opcode == FUSE_WRITE && (write->write_flags & FUSE_WRITE_CACHE)))
+		return (struct rule){ 0 };
+	return rules[header->opcode];
+}
+
+/* The inode that it changes besides its own, or else its own. */
+static uint64_t other_inode(const struct fuse_in_header *header)
+{
+	const void *arguments = header + 1;
+
+	if (header->opcode == FUSE_RENAME || header->opcode == FUSE_RENAME2)
+		return ((const struct fuse_rename_in *)arguments)->newdir;
+	if (header->opcode == FUSE_COPY_FILE_RANGE)
+		return ((const struct fuse_copy_file_range_in *)arguments)->nodeid_out;
+	return header->nodeid;
+}
+
+/* Nearly every request on a handle starts with it. Another's first bytes are at worst a false
+ * match. */
+static uint64_t handle_named(const struct fuse_in_header *header)
+{
+	return header->len >= sizeof(*header) + sizeof(uint64_t) ? *(const uint64_t *)(header + 1)
+								 : 0;
+}
+
+static bool uses_handle(const struct fuse_in_header *header, uint64_t handle)
+{
+	const void *arguments = header + 1;
+
+	switch (header->opcode) {
+	case FUSE_GETATTR:
+		return ((const struct fuse_getattr_in *)arguments)->fh == handle;
+	case FUSE_SETATTR:
+		return ((const struct fuse_setattr_in *)arguments)->fh == handle;
+	case FUSE_COPY_FILE_RANGE:
+		return ((const struct fuse_copy_file_range_in *)arguments)->fh_out == handle ||
+		       handle_named(header) == handle;
+	default:
+		return handle_named(header) == handle;
+	}
+}
+
+/* What a request waits for. */
+struct precedence {
+	unsigned effects;
+	uint64_t ino, other, handle;
+};
+
+static bool precedes(const struct fuse_in_header *header, const struct precedence *wanted)
+{
+	uint64_t ino = header->nodeid, other = other_inode(header);
+
+	if (ino != wanted->ino && ino != wanted->other && other != wanted->ino &&
+	    other != wanted->other)
+		return false;
+	return wanted->effects == HANDLE ? uses_handle(header, wanted->handle)
+					 : (rule_of(header).effect & wanted->effects) != 0;
+}
+
+static bool has_deserted(const struct mount *mount, const struct precedence *wanted, uint64_t upto)
+{
+	list_for_each(request, &mount->deserted, struct attendance, link)
+		if (request->deserted <= upto && precedes(request->header, wanted))
+			return true;
+	return false;
+}
+
+/* Only those deserted before now, so that a request never waits for itself or for a later one. */
+static MAY_WAIT void follow(struct mount *mount, const struct precedence *wanted)
+{
+	monitor_enter(&mount->monitor);
+	for (uint64_t upto = mount->desertions; has_deserted(mount, wanted, upto);)
+		waitq_wait(&mount->deserted_ended, NEVER);
+	monitor_leave(&mount->monitor);
+}
+
+MAY_WAIT void deserters_follow_changes(struct mount *mount, uint64_t ino)
+{
+	if (mount->deserted_count)
+		follow(mount, &(struct precedence){ .effects = CHANGES, .ino = ino, .other = ino });
+}
+
+/* Tells whether the kernel was still waiting. */
+static bool answer_early(const struct attendance *request, int err)
+{
+	const struct fuse_in_header *header = request->header;
+	const struct fuse_write_in *in = (const void *)(header + 1);
+	struct {
+		struct fuse_out_header header;
+		struct fuse_write_out write;
+	} answer = { .header = { sizeof(answer.header), err, header->unique } };
+
+	/* After a failed asynchronous write the kernel would truncate to the size that it knows. */
+	if (header->opcode == FUSE_WRITE && (in->flags & O_DIRECT))
+		answer.header = (struct fuse_out_header){ sizeof(answer), 0, header->unique };
+	return write(request->loop->fd, &answer, answer.header.len) > 0;
+}
+
+static void desert(struct attendance *request, int err)
+{
+	struct mount *mount = request->loop->mount;
+
+	monitor_enter(&mount->monitor);
+	if (mount->deserted_count < MAX_DESERTED) {
+		/* Counted first: the kernel's next request may reach another loop at once. */
+		mount->deserted_count++;
+		if (answer_early(request, err)) {
+			request->deserted = ++mount->desertions;
+			list_remove(&request->link);
+			list_append(&mount->deserted, &request->link);
+			kernel_cache_forget_locked(mount, request->fiber);
+		} else {
+			mount->deserted_count--;
+		}
+	}
+	monitor_leave(&mount->monitor);
+}
+
+struct inquiry {
+	struct suspect {
+		uint64_t serial;
+		pid_t thread;
+		enum fate fate;
+	} * at;
+	size_t count;
+};
+
+static int inquire(void *arg)
+{
+	const struct inquiry *inquiry = arg;
+
+	for (size_t i = 0; i < inquiry->count; i++)
+		inquiry->at[i].fate = fate_of(inquiry->at[i].thread);
+	return 0;
+}
+
+static bool examines_mount_point(const struct fuse_in_header *header)
+{
+	return header->nodeid == FUSE_ROOT_ID &&
+	       (header->opcode == FUSE_GETATTR || header->opcode == FUSE_STATFS ||
+		header->opcode == FUSE_GETXATTR);
+}
+
+static MAY_WAIT void look_for_deserters(struct deserters *loop)
+{
+	uint64_t now = clock_now();
+	size_t count = 0, next = 0;
+
+	list_for_each(request, &loop->running, struct attendance, link)
+		count += now - request->began >= LOOK_INTERVAL;
+	if (!count)
+		return;
+
+	SCOPED(heap) struct suspect *suspects = xcalloc(count, sizeof(*suspects));
+
+	/* The list is in the order of serial numbers, and so of age. */
+	list_for_each(request, &loop->running, struct attendance, link)
+		if (next < count)
+			suspects[next++] =
+				(struct suspect){ .serial = request->serial,
+						  .thread = (pid_t)request->header->pid };
+	offload(inquire, &(struct inquiry){ suspects, count });
+
+	next = 0;
+	list_for_each(request, &loop->running, struct attendance, link) {
+		while (next < count && suspects[next].serial < request->serial)
+			next++;
+		if (next == count)
+			break;
+		if (suspects[next].fate == FATE_DYING)
+			desert(request, -EINTR);
+		else if (suspects[next].fate == FATE_UNMOUNTING &&
+			 examines_mount_point(request->header))
+			desert(request, -ENOTCONN);
+	}
+}
+
+static void watch(void *arg)
+{
+	struct deserters *loop = arg;
+
+	while (waitq_wait(&loop->changed, clock_now() + LOOK_INTERVAL) &&
+	       !list_empty(&loop->running))
+		look_for_deserters(loop);
+	loop->watching = false;
+	waitq_wake_all(&loop->changed);
+}
+
+void deserters_init(struct deserters *loop, struct mount *mount, int fd)
+{
+	*loop = (struct deserters){ .mount = mount, .fd = fd };
+	list_init(&loop->running);
+	waitq_init(&loop->changed);
+}
+
+MAY_WAIT void deserters_stop(struct deserters *loop)
+{
+	waitq_wake_all(&loop->changed);
+	while (loop->watching)
+		waitq_wait(&loop->changed, NEVER);
+}
+
+MAY_WAIT void deserters_begin(struct deserters *loop, struct attendance *request,
+			      const struct fuse_in_header *header)
+{
+	struct rule rule = rule_of(header);
+
+	*request = (struct attendance){ .loop = loop,
+					.header = header,
+					.fiber = fiber_current(),
+					.serial = ++loop->serial,
+					.began = clock_now() };
+	list_init(&request->link);
+	/* The kernel gives no id for a thread in a PID namespace that this one cannot see. */
+	if (rule.effect && header->pid) {
+		list_append(&loop->running, &request->link);
+		if (!loop->watching)
+			fiber_spawn(watch, loop);
+		loop->watching = true;
+	}
+	if (rule.follows && loop->mount->deserted_count)
+		follow(loop->mount,
+		       &(struct precedence){ rule.follows, header->nodeid, other_inode(header),
+					     handle_named(header) });
+}
+
+MAY_WAIT void deserters_end(struct attendance *request)
+{
+	const struct fuse_in_header *header = request->header;
+	struct mount *mount = request->loop->mount;
+
+	if (!request->deserted) {
+		list_remove(&request->link);
+		return;
+	}
+
+	/* The kernel believes that nothing happened. */
+	if (rule_of(header).has_pages)
+		kernel_cache_drop_data(mount, other_inode(header), RANGE_ALL);
+	if (rule_of(header).effect == CHANGES) {
+		kernel_cache_drop_attributes(mount, ino_from_kernel(mount, header->nodeid));
+		kernel_cache_drop_attributes(mount, ino_from_kernel(mount, other_inode(header)));
+	}
+	monitor_enter(&mount->monitor);
+	list_remove(&request->link);
+	mount->deserted_count--;
+	waitq_wake_all(&mount->deserted_ended);
+	monitor_leave(&mount->monitor);
+}
