@@ -102,7 +102,7 @@ static int mount_session(struct server *server)
 		   : 0;
 }
 
-/* On a helper thread: the call waits for this daemon's own answer to the kernel's greeting. */
+/* On a helper thread: it waits for this daemon's own answer, which comes after the greeting's. */
 static int set_up_device(void *arg)
 {
 	const struct server *server = arg;
@@ -164,7 +164,7 @@ static MAY_WAIT int start_serving(struct server *server)
 {
 	const char *mountpoint = server->config->mountpoint;
 	size_t count = loop_count(server->mount.settings);
-	int err = offload(set_up_device, server);
+	int err = server->mount.joined ? offload(set_up_device, server) : 0;
 
 	if (err)
 		return error_set(server->error, err, "%s was mounted but does not answer: %s",
@@ -199,6 +199,39 @@ static int join_other_loops(void *arg)
 	return 0;
 }
 
+/* For a mount that was made while its MDS was away. */
+static void join_late(void *arg)
+{
+	struct server *server = arg;
+	struct mount *mount = &server->mount;
+	struct error error;
+	int err;
+
+	log_warning("calls wait for the MDS: %s", server->error->text);
+	do
+		err = core_join(mount->core, &error);
+	while (err == -EHOSTDOWN);
+	if (err == -ECANCELED)
+		return;
+	if (err) {
+		server->err = error_set(server->error, err, "%s", error.text);
+		log_error("%s", error.text);
+		daemon_request_stop();
+		return;
+	}
+	log_info("the MDS has come");
+	monitor_enter(&mount->monitor);
+	mount->joined = true;
+	waitq_wake_all(&mount->changed);
+	/* Counted, so that requests are served until it has had its answer. */
+	mount->invalidations++;
+	if (!mount->detached)
+		offload(set_up_device, server);
+	mount->invalidations--;
+	waitq_wake_all(&mount->changed);
+	monitor_leave(&mount->monitor);
+}
+
 static void run_first_loop(void *arg)
 {
 	struct server *server = arg;
@@ -209,7 +242,8 @@ static void run_first_loop(void *arg)
 
 	int err = core_join(mount->core, server->error);
 
-	if (!err)
+	mount->joined = !err;
+	if (!err || (err == -EHOSTDOWN && server->config->patient))
 		err = mount_session(server);
 	if (!err) {
 		reader = channel_start(mount);
@@ -217,6 +251,8 @@ static void run_first_loop(void *arg)
 	}
 	if (!err) {
 		log_info("%s is mounted on %s", server->config->source, server->config->mountpoint);
+		if (!mount->joined)
+			fiber_spawn(join_late, server);
 		daemon_wait_for_stop();
 		deliver_buffered(server);
 		log_info("leaving");
@@ -230,7 +266,8 @@ static void run_first_loop(void *arg)
 	close_loop(server, reader);
 	offload(join_other_loops, server);
 	handle_close_all(mount);
-	server->err = err;
+	if (err)
+		server->err = err;
 }
 
 static int run(struct server *server, struct loop *loop)

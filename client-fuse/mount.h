@@ -15,6 +15,7 @@ struct mount_config {
 	const char *kernel_options;
 	struct key key;
 	const char *key_file; /* absolute */
+	bool patient;	      /* it mounts even if the MDS is away, and calls wait for that */
 	const struct daemon_options *daemon;
 };
 

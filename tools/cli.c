@@ -103,3 +103,19 @@ int cli_finish(int err, const struct error *error)
 		text_complain("cannot write the output: %s", strerror(errno));
 	return err || lost ? EXIT_FAILURE : EXIT_SUCCESS;
 }
+
+int cli_run_report(int argc, char **argv, const char *what,
+		   int (*show)(const char *path, bool json, struct error *error))
+{
+	static const struct option options[] = {
+		{ "json", no_argument, NULL, CLI_LONG },
+		CLI_COMMON_OPTIONS,
+	};
+	struct error error;
+	bool json = false;
+
+	while (cli_option(argc, argv, "", options) != -1)
+		json = true;
+	cli_expect_arguments(argc, argv, 1, what);
+	return cli_finish(show(argv[optind], json, &error), &error);
+}

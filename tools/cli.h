@@ -39,3 +39,6 @@ _Noreturn void cli_print_version(void);
 
 /* Prints @error if @err is set, and gives the exit status. Output that was lost is a failure. */
 int cli_finish(int err, const struct error *error);
+/* All of a command that takes --json and one path, which @what names. Gives the exit status. */
+int cli_run_report(int argc, char **argv, const char *what,
+		   int (*show)(const char *path, bool json, struct error *error));

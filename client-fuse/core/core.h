@@ -55,7 +55,7 @@ void core_destroy(struct core *core);
 void core_open_lane(struct core *core);
 MAY_WAIT void core_close_lane(struct core *core);
 
-/* Gives up after client.connect_timeout. */
+/* Gives up after client.connect_timeout with -EHOSTDOWN, and may then be called again. */
 MAY_WAIT int core_join(struct core *core, struct error *error);
 /* Refuses further writes, and tells whether all earlier ones are durable by @deadline. */
 MAY_WAIT bool core_drain(struct core *core, uint64_t deadline);

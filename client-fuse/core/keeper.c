@@ -230,9 +230,10 @@ MAY_WAIT int core_join(struct core *core, struct error *error)
 		if (!cause.text[0] || err != -ETIMEDOUT)
 			cause = call.error;
 		if (clock_now() >= call.deadline)
-			return error_set(error, err, "cannot reach the MDS at %s: %s", nids,
+			return error_set(error, -EHOSTDOWN, "cannot reach the MDS at %s: %s", nids,
 					 cause.text);
-		core_pause(core, 10 * MSEC);
+		if (!core_pause(core, 10 * MSEC))
+			return error_set(error, -ECANCELED, "the client is stopping");
 	}
 	node_get(core, core->root)->lookups = 1;
 	fiber_spawn(keep_session, core);

@@ -215,6 +215,18 @@ static bool interrupt_wait(struct mount *mount, const struct fuse_interrupt_in *
 	return found;
 }
 
+/* False if the mount ends before it has reached its MDS. */
+static MAY_WAIT bool await_joining(struct mount *mount, uint32_t opcode)
+{
+	if (mount->joined || opcode == FUSE_INIT || opcode == FUSE_INTERRUPT)
+		return true;
+	monitor_enter(&mount->monitor);
+	while (!mount->joined && !mount->detached)
+		waitq_wait(&mount->changed, NEVER);
+	monitor_leave(&mount->monitor);
+	return mount->joined;
+}
+
 static void dispatch(void *arg)
 {
 	SCOPED(heap) struct request *request = arg;
@@ -228,9 +240,11 @@ static void dispatch(void *arg)
 		monitor_leave(&mount->monitor);
 	}
 	deserters_begin(&request->reader->deserters, &attendance, header_of(request));
+	bool serving = await_joining(mount, header_of(request)->opcode);
+
 	dispatching = request;
-	if (header_of(request)->opcode != FUSE_INTERRUPT ||
-	    !interrupt_wait(mount, arguments_of(request)))
+	if (serving && (header_of(request)->opcode != FUSE_INTERRUPT ||
+			!interrupt_wait(mount, arguments_of(request))))
 		fuse_session_process_buf(mount->session, &buf);
 	dispatching = NULL;
 	deserters_end(&attendance);

@@ -359,6 +359,7 @@ MAY_WAIT void kernel_cache_detach(struct mount *mount)
 {
 	monitor_enter(&mount->monitor);
 	mount->detached = true;
+	waitq_wake_all(&mount->changed);
 	while (mount->invalidations)
 		waitq_wait(&mount->changed, NEVER);
 	monitor_leave(&mount->monitor);

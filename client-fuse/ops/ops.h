@@ -31,6 +31,8 @@ struct mount {
 	struct fuse_session *session;
 	bool maps_direct_files; /* the kernel lets a file that goes around its pages be mapped */
 
+	atomic_bool joined; /* until then requests wait; a change wakes `changed` */
+
 	pthread_rwlock_t reading; /* channel.c: shared while a request is being taken in */
 
 	struct monitor monitor; /* guards the rest */

@@ -27,7 +27,7 @@ TARGETS = {
     "empty_create": 2.0,
 }
 # Rows of Sheen alone, and what each must stay under.
-LIMITS = {"local_up": 3, "idle_cpu": 1}
+LIMITS = {"local_up": 3, "idle_cpu": 1, "mds_pause": 2, "oss_pause": 2}
 
 
 @dataclass

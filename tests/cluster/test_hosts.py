@@ -5,68 +5,11 @@ import signal
 
 import pytest
 
-import supervisor
 from cluster import about, ost_usage
-from support import MIB, assert_holds, run, sheen, wait_for, write_random
+from site_support import Site, assert_ends_cleanly
+from support import MIB, assert_holds, run, sheen, write_random
 
 pytestmark = pytest.mark.tcp_only
-
-
-class Site:
-    """Hosts are network namespaces on one bridge. They share only this directory."""
-
-    def __init__(self, directory):
-        self.dir = directory
-        self.key = directory / "scratch.key"
-        self.addresses = {}
-        self.bridge = f"br{os.urandom(3).hex()}"
-        run("ip", "link", "add", self.bridge, "up", "type", "bridge")
-
-    def add_host(self, host):
-        number = len(self.addresses) + 1
-        self.addresses[host] = f"198.51.100.{number}"
-        namespace, port = self.dir / f"{host}.net", f"{self.bridge}p{number}"
-        namespace.touch()
-        run("unshare", f"--net={namespace}", "ip", "link", "set", "lo", "up")
-        run("ip", "link", "add", port, "up", "master", self.bridge, "type", "veth",
-            "peer", "name", "eth0", "netns", namespace)
-        self.on(host, "ip", "address", "add", f"{self.addresses[host]}/24", "dev", "eth0")
-        self.on(host, "ip", "link", "set", "eth0", "up")
-
-    def on(self, host, *command):
-        return run("nsenter", f"--net={self.dir / host}.net", *command).stdout
-
-    def format(self, host, name, *flags):
-        target = self.dir / name
-        target.mkdir()
-        self.on(host, "mkfs.sheen", "--fsname=scratch", f"--key={self.key}", *flags, target)
-        return target
-
-    def format_ost(self, host, index):
-        return self.format(host, f"ost{index}", "--ost", f"--index={index}",
-                           f"--mgsnode={self.addresses['mds']}@tcp0")
-
-    def mount(self, host, source):
-        point = self.dir / f"{host}.mnt"
-        point.mkdir(exist_ok=True)
-        options = f"key={self.key},log={self.dir / host}.log,pidfile={self.dir / host}.pid"
-        self.on(host, "mount.sheen", source, point, "-o", options)
-        return point
-
-    def mount_client(self, host):
-        return self.mount(host, f"{self.addresses['mds']}@tcp0:/scratch")
-
-    def unmount(self, host):
-        pid = self.pid(host)
-        self.on(host, "umount.sheen", self.dir / f"{host}.mnt")
-        assert_ends_cleanly(pid)
-
-    def pid(self, host):
-        return int((self.dir / f"{host}.pid").read_text())
-
-
-def assert_ends_cleanly(pid):
-    assert wait_for(lambda: supervisor.exits().get(pid), f"process {pid} to end").status == 0
 
 
 @pytest.fixture

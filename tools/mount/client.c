@@ -55,6 +55,7 @@ int mount_client(const struct request *request, struct error *error)
 		.source = request->source,
 		.mountpoint = request->point,
 		.kernel_options = kernel_options,
+		.patient = request->patient,
 		.daemon = &daemon,
 	};
 

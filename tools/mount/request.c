@@ -27,6 +27,7 @@ static const char help[] =
 	"  pidfile=FILE       write the daemon's process id there\n"
 	"  foreground         stay in the foreground\n"
 	"  mgsnode=NIDS       for an OST: where the MDS listens now\n"
+	"  bg                 for a client: mount even if the MDS is away, and let calls wait\n"
 	"  allow_other        for a client mounted without root: let other users in\n"
 	"Put a value that has commas in double quotes.\n"
 	"\n"
@@ -79,6 +80,8 @@ static bool take_word(struct request *request, const char *name)
 		request->foreground = true;
 	else if (strcmp(name, "allow_other") == 0)
 		request->allow_other = true;
+	else if (strcmp(name, "bg") == 0)
+		request->patient = true;
 	else if (strcmp(name, "remount") == 0)
 		cli_usage_error("options cannot change while mounted: unmount, and mount again");
 	else

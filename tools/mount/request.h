@@ -9,7 +9,7 @@ struct request {
 	bool fake;   /* -f: check, and mount nothing */
 	bool no_utab, sloppy, verbose;
 	unsigned long flags; /* MS_RDONLY and the like */
-	bool allow_other;
+	bool allow_other, patient;
 	/* The files are absolute paths or NULL. */
 	char *key_file, *config_file, *log_file, *pid_file;
 	char *mgsnode;

@@ -27,17 +27,7 @@ static int show(const char *mount, bool json, struct error *error)
 
 static int run(int argc, char **argv)
 {
-	static const struct option options[] = {
-		{ "json", no_argument, NULL, CLI_LONG },
-		CLI_COMMON_OPTIONS,
-	};
-	struct error error;
-	bool json = false;
-
-	while (cli_option(argc, argv, "", options) != -1)
-		json = true;
-	cli_expect_arguments(argc, argv, 1, "a mount point");
-	return cli_finish(show(argv[optind], json, &error), &error);
+	return cli_run_report(argc, argv, "a mount point", show);
 }
 
 const struct command command_counters = {

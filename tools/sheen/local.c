@@ -249,7 +249,7 @@ static struct member *find_member(const struct cluster *cluster, const char *nam
 			name, cluster->shape.osts, cluster->shape.clients);
 }
 
-/* The MDS needs its port and waits for the OSSs; the others need the MDS. */
+/* The MDS needs its port and waits for the OSSs; a client needs the MDS. */
 static int check_peers(struct cluster *cluster, const struct member *wanted, struct error *error)
 {
 	struct member *mds = &cluster->members[0];
@@ -260,6 +260,9 @@ static int check_peers(struct cluster *cluster, const struct member *wanted, str
 			member_find(cluster, member, NULL);
 		return secure_port(cluster, true, error);
 	}
+	if (wanted->role == ROLE_OSS)
+		return 0;
+
 	int err = member_check(cluster, mds, &serving, error);
 	if (err || serving)
 		return err;

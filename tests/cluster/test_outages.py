@@ -1,0 +1,137 @@
+"""Networks that lose packets, hosts that boot late, and servers that move."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import supervisor
+from cluster import mount_counters
+from site_support import Site
+from support import (IN_GUEST, MIB, PATIENCE, assert_holds, run, scaled, sheen, wait_for,
+                     write_random, write_synced)
+
+
+def dropped_packets(site, host):
+    words = site.on(host, "tc", "-s", "qdisc", "show", "dev", "eth0").split()
+    return int(words[words.index("(dropped") + 1].rstrip(","))
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Has an MDT and an OST that have met, and are stopped."""
+    site = Site(tmp_path)
+    for host in ("mds", "oss", "client1", "client2"):
+        site.add_host(host)
+    site.mount("mds", site.format("mds", "mdt0", "--mgs", "--mdt"))
+    site.mount("oss", site.format_ost("oss", 0))
+    site.unmount("oss")
+    site.unmount("mds")
+    yield site
+    run("ip", "link", "delete", site.bridge)
+
+
+def start_servers(site):
+    site.mount("mds", site.dir / "mdt0")
+    site.mount("oss", site.dir / "ost0")
+
+
+@pytest.mark.tcp_only
+def test_hosts_may_boot_in_any_order(site):
+    mount = site.mount_client("client1", "bg,client.connect_timeout=100ms")
+    early = subprocess.Popen(["sh", "-c", 'echo early >"$0/file" && sync "$0/file"', mount])
+    site.mount("oss", site.dir / "ost0")
+    assert early.poll() is None
+    site.mount("mds", site.dir / "mdt0")
+    assert early.wait(PATIENCE) == 0
+    assert_holds(site.mount_client("client2") / "file", b"early\n")
+    site.unmount("client1", "client2", "oss", "mds")
+
+
+@pytest.mark.tcp_only
+def test_a_mount_that_still_waits_for_its_mds_can_be_left_and_unmounted(site):
+    mount = site.mount_client("client1", "bg,client.connect_timeout=100ms")
+    assert run("timeout", 0.5, "ls", mount, check=False).returncode == 124
+    site.unmount("client1")
+
+
+@pytest.mark.tcp_only
+def test_the_mds_may_move_to_another_address(site, rng):
+    hosts = site.dir / "hosts"
+    hosts.write_text(f"{site.addresses['mds']} meta\n")
+    run("mount", "-n", "--bind", hosts, "/etc/hosts")
+    try:
+        site.mount("mds", site.dir / "mdt0")
+        site.mount("oss", site.dir / "ost0", "mgsnode=meta@tcp0")
+        mount = site.mount("client1", "meta@tcp0:/scratch")
+        data = write_random(mount / "file", MIB, rng)
+
+        site.unmount("mds")
+        site.add_host("spare")
+        hosts.write_text(f"{site.addresses['spare']} meta\n")
+        site.mount("spare", site.dir / "mdt0")
+        (mount / "file").rename(mount / "moved")
+        os.truncate(mount / "moved", 1000)
+        assert_holds(site.mount("client2", "meta@tcp0:/scratch") / "moved", data[:1000])
+        site.unmount("client1", "client2", "oss", "spare")
+    finally:
+        run("umount", "-n", "/etc/hosts")
+
+
+@pytest.mark.tcp_only
+def test_lost_packets_are_a_pause(site, rng):
+    start_servers(site)
+    mount = site.mount_client("client1")
+    for host in ("client1", "oss"):
+        site.on(host, "tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "40mbit",
+                "burst", "8k", "limit", "8k")
+    data = write_random(mount / "file", 2 * MIB, rng)
+    assert_holds(site.mount_client("client2") / "file", data)
+    assert dropped_packets(site, "client1") and dropped_packets(site, "oss")
+    site.unmount("client1", "client2", "oss", "mds")
+
+
+def test_connections_that_keep_dropping_are_a_pause(make_cluster, rng):
+    cluster = make_cluster(osts=1, settings={"client.rpc_size": "64K"})
+    cluster.restart("oss0", faults="net_send=error@20x3")
+    cluster.restart("client1", faults="net_receive=error@12x3")
+    kind = "net_verbs_connections" if IN_GUEST else "net_tcp_connections"
+    data = write_random(cluster.mnt / "file", scaled(8, guest=2) * MIB, rng)
+    assert_holds(cluster.mnt2 / "file", data)
+    assert mount_counters(cluster.mnt)[kind] > mount_counters(cluster.mnt2)[kind] - 2 > 0
+
+
+@pytest.mark.guest_only
+@pytest.mark.soak
+def test_lost_rdma_packets_are_a_pause(tmp_path, rng):
+    """Two more software devices on one veth pair, routed so that each reaches the other over it."""
+    provider = "siw" if Path("/sys/module/siw").exists() else "rxe"
+    run("sh", "-ec", f"""
+        sysctl -q net.core.netdev_max_backlog=65536 net.ipv4.conf.all.rp_filter=0 \\
+            net.ipv4.conf.default.rp_filter=0 net.ipv4.conf.all.accept_local=1
+        ip link add lossy1 type veth peer name lossy2
+        ip rule add pref 2 lookup local && ip rule delete pref 0
+        ip rule add pref 1 iif lo to 198.51.100.0/24 lookup 100
+        for n in 1 2; do
+            ip address add 198.51.100.$n/32 dev lossy$n && ip link set lossy$n up
+            rdma link add lossy$n type {provider} netdev lossy$n
+        done
+        ip route add 198.51.100.1 dev lossy2 src 198.51.100.2 table 100
+        ip route add 198.51.100.2 dev lossy1 src 198.51.100.1 table 100
+    """)
+    site, nid = Site(tmp_path), "198.51.100.1@o2ib0"
+    site.on = lambda _, *command: run(*command).stdout
+    site.mount("mds", site.format("mds", "mdt0", "--mgs", "--mdt"), f"net.listen={nid}")
+    site.mount("oss", site.format("oss", "ost0", "--ost", "--index=0", f"--mgsnode={nid}"))
+    writer, reader = (site.mount(host, f"{nid}:/scratch") for host in ("client1", "client2"))
+    for link in ("lossy1", "lossy2"):
+        run("tc", "qdisc", "add", "dev", link, "root", "tbf", "rate", "8mbit", "burst", "64k",
+            "limit", "32k")
+    data = write_random(writer / "file", 2 * MIB, rng)
+    assert_holds(reader / "file", data)
+    report = run("tc", "-s", "qdisc", "show", "dev", "lossy1").stdout
+    print(report, sheen("counters", writer))
+    assert "(dropped 0," not in report
+    site.unmount("client1", "client2", "oss", "mds")
