@@ -214,6 +214,7 @@ struct scan {
 	struct slice from, to;
 	kv_visit *visit;
 	void *arg;
+	const struct kv_snapshot *snapshot;
 };
 
 static int run_scan(void *arg)
@@ -223,6 +224,9 @@ static int run_scan(void *arg)
 	char *status = NULL;
 	int verdict = 0;
 
+	/* A snapshot is read once from end to end, which must not empty the cache. */
+	rocksdb_readoptions_set_snapshot(options, (const rocksdb_snapshot_t *)scan->snapshot);
+	rocksdb_readoptions_set_fill_cache(options, !scan->snapshot);
 	/* With the bound, RocksDB does not wade through deleted keys past the end. */
 	rocksdb_readoptions_set_iterate_upper_bound(options, scan->to.size ? scan->to.data : "",
 						    scan->to.size);
@@ -247,7 +251,23 @@ static int run_scan(void *arg)
 
 MAY_WAIT int kv_scan(struct kv *kv, struct slice from, struct slice to, kv_visit *visit, void *arg)
 {
-	return offload(run_scan, &(struct scan){ kv, from, to, visit, arg });
+	return kv_scan_at(kv, NULL, from, to, visit, arg);
+}
+
+MAY_WAIT int kv_scan_at(struct kv *kv, const struct kv_snapshot *snapshot, struct slice from,
+			struct slice to, kv_visit *visit, void *arg)
+{
+	return offload(run_scan, &(struct scan){ kv, from, to, visit, arg, snapshot });
+}
+
+struct kv_snapshot *kv_snapshot_new(struct kv *kv)
+{
+	return (struct kv_snapshot *)rocksdb_create_snapshot(kv->db);
+}
+
+void kv_snapshot_free(struct kv *kv, struct kv_snapshot *snapshot)
+{
+	rocksdb_release_snapshot(kv->db, (const rocksdb_snapshot_t *)snapshot);
 }
 
 /* A kv_batch is RocksDB's batch under another name. */

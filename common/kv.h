@@ -31,6 +31,15 @@ MAY_WAIT int kv_get(struct kv *kv, struct slice key, void **value, size_t *size)
 typedef int kv_visit(void *arg, struct slice key, struct slice value);
 MAY_WAIT int kv_scan(struct kv *kv, struct slice from, struct slice to, kv_visit *visit, void *arg);
 
+/* The store as it is at one moment. It keeps old values on the disk, and must go before kv_close.
+ */
+struct kv_snapshot;
+struct kv_snapshot *kv_snapshot_new(struct kv *kv);
+void kv_snapshot_free(struct kv *kv, struct kv_snapshot *snapshot);
+/* As kv_scan, which is the same with no snapshot. */
+MAY_WAIT int kv_scan_at(struct kv *kv, const struct kv_snapshot *snapshot, struct slice from,
+			struct slice to, kv_visit *visit, void *arg);
+
 /* A batch copies what it is given. Later changes to a key win. */
 struct kv_batch *kv_batch_new(void);
 void kv_batch_put(struct kv_batch *batch, struct slice key, struct slice value);

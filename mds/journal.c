@@ -51,6 +51,11 @@ static MAY_WAIT void commit_open_batch(struct journal *journal)
 	journal->open_count = 0;
 	journal->sealed++;
 
+	uint64_t now = clock_now();
+
+	if (now < journal->not_before)
+		fiber_sleep(journal->not_before - now);
+
 	int err = fault_point(mds_before_commit);
 
 	if (!err)

@@ -20,6 +20,7 @@ struct journal {
 	struct list open;
 	size_t open_count;
 	uint64_t serial, sealed, durable;
+	uint64_t not_before; /* no batch is committed before this clock_now time */
 	bool committing;
 	struct waitq committed;
 };

@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "common/target.h"
+#include "mds/numbers.h"
 #include "mds/placement.h"
 
 /* An OST beats once a second. */
@@ -41,6 +42,7 @@ static struct ost *add_ost(struct mds *mds, Sheen__TargetRecord *record,
 	ost->peer = lnet_peer_new(mds->net, nids);
 	list_init(&ost->cuts);
 	tree_insert(&mds->osts, &ost->node);
+	mds->ost_count++;
 	if (!record->target->replaced)
 		tree_insert(&mds->osts_by_index, &ost->by_index);
 	return ost;
@@ -103,6 +105,13 @@ static struct ost *find_uuid(struct mds *mds, const Sheen__Register *in)
 	return NULL;
 }
 
+/* Whether an unknown target joined this file system after the backup that it was restored from. */
+static bool was_forgotten(struct mds *mds, const Sheen__Register *in)
+{
+	return in->fs_uuid.len && in->id && in->id < mds->super->restored_targets &&
+	       !map_find(mds, in->id);
+}
+
 static int check_registration(struct mds *mds, const Sheen__Register *in, const struct ost *known,
 			      struct error *error)
 {
@@ -116,7 +125,8 @@ static int check_registration(struct mds *mds, const Sheen__Register *in, const 
 				 "the MDS serves the file system %s, not %.64s; check --fsname and "
 				 "--mgsnode",
 				 fsname, in->fsname);
-	if (in->fs_uuid.len && (!known || !same_uuid(in->fs_uuid, mds->label->uuid)))
+	if (in->fs_uuid.len &&
+	    ((!known && !was_forgotten(mds, in)) || !same_uuid(in->fs_uuid, mds->label->uuid)))
 		return error_set(error, -EXDEV,
 				 "the target belongs to another file system named %s; point it at "
 				 "its own MDS, or erase it with mkfs.sheen --reformat",
@@ -132,7 +142,10 @@ static int check_registration(struct mds *mds, const Sheen__Register *in, const 
 
 	if (known || !other)
 		return 0;
-	if (!in->replace)
+	/* It took the other's place once already. */
+	if (was_forgotten(mds, in) && in->replace && in->id > other->node.key)
+		return 0;
+	if (!in->replace || was_forgotten(mds, in))
 		return error_set(error, -EEXIST,
 				 "index %" PRIu32
 				 " is taken by %s; choose another --index, or pass "
@@ -194,7 +207,10 @@ int map_register(struct mds *mds, const Sheen__Register *in, uint32_t *id, struc
 	if (err)
 		return err;
 
-	bool changed = true;
+	bool changed = true, forgotten = was_forgotten(mds, in);
+
+	if (!ost && !forgotten && !numbers_allow_target(mds))
+		return error_set(error, -EAGAIN, "just after a restore, two targets join a second");
 
 	if (ost) {
 		const Sheen__Target *old = ost->record->target;
@@ -208,7 +224,7 @@ int map_register(struct mds *mds, const Sheen__Register *in, uint32_t *id, struc
 	} else {
 		if (map_find_index(mds, in->index))
 			retire(mds, map_find_index(mds, in->index));
-		*id = mds->super->next_target++;
+		*id = forgotten ? in->id : mds->super->next_target++;
 		ost = add_ost(mds, record_of(in, *id), &nids);
 	}
 	if (changed) {

@@ -7,6 +7,7 @@
 #include "mds/lease.h"
 #include "mds/locks.h"
 #include "mds/map.h"
+#include "mds/numbers.h"
 #include "mds/orphan.h"
 #include "mds/service.h"
 #include "mds/session.h"
@@ -55,6 +56,7 @@ uint64_t mds_new_ids(struct mds *mds, uint64_t count)
 	uint64_t first = mds->super->next_id;
 
 	mds->super->next_id += count;
+	numbers_pace(mds);
 	mds_save_superblock(mds);
 	return first;
 }
@@ -114,8 +116,22 @@ static void tick(struct mds *mds, uint64_t unused)
 	}
 }
 
+/* A backup does not know who has mounted since, so every lease is given the time to lapse. */
+static MAY_WAIT void outlast_forgotten_clients(struct mds *mds)
+{
+	uint64_t timeout = mds->settings->mds_client_timeout;
+
+	log_info("restored from a backup; waiting until earlier clients trust no cache");
+	if (!mds_pause(mds, timeout + timeout / 64))
+		return;
+	mds->super->just_restored = false;
+	mds_save_superblock(mds);
+}
+
 static void recover(struct mds *mds, uint64_t unused)
 {
+	if (mds->super->just_restored)
+		outlast_forgotten_clients(mds);
 	session_await_reclaims(mds);
 	lease_settle_all(mds);
 	orphan_sweep(mds);

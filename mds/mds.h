@@ -50,10 +50,14 @@ struct mds {
 
 	/* mds/map.c and mds/placement.c */
 	struct tree osts, osts_by_index;
+	size_t ost_count; /* replaced ones too */
 	struct ost **rotation;
 	size_t rotation_size, rotation_cursor;
 	uint64_t most_available;
 	Sheen__Space total;
+
+	/* mds/ops_backup.c */
+	struct tree backups;
 
 	/* mds/jobs.c */
 	struct tree jobs;

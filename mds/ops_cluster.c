@@ -68,9 +68,8 @@ MAY_WAIT int mds_status(struct txn *txn, const void *message)
 		return err;
 	mdt.used_files = mds->super->inodes;
 
-	size_t limit =
-		min_u64(in->max_targets ? in->max_targets : UINT32_MAX, mds->super->next_target);
-	SCOPED(heap) Sheen__Target **targets = xcalloc(limit, sizeof(void *));
+	size_t limit = min_u64(in->max_targets ? in->max_targets : UINT32_MAX, mds->ost_count);
+	SCOPED(heap) Sheen__Target **targets = xcalloc(limit + 1, sizeof(void *));
 	struct tree_node *node = tree_ceil(&mds->osts, in->first_target, 0);
 
 	for (; node && map.n_targets < limit; node = tree_next(node))

@@ -2,6 +2,7 @@
  * Applies a client's log. Each entry runs the handler of its change, and lands in one batch with
  * the note that it has. Nothing here waits for a recall, since recalls wait for this.
  */
+#include "mds/numbers.h"
 #include "mds/service.h"
 
 #define RESERVED_INODES 16384
@@ -14,8 +15,10 @@ MAY_WAIT int mds_reserve(struct txn *txn, const void *message)
 	Sheen__ReserveReply reply = SHEEN__RESERVE_REPLY__INIT;
 
 	if (in->used_up == record->end_ino) {
-		record->next_ino = mds_new_ids(txn->mds, RESERVED_INODES);
-		record->end_ino = record->next_ino + RESERVED_INODES;
+		uint64_t count = numbers_ration(txn->mds, RESERVED_INODES);
+
+		record->next_ino = mds_new_ids(txn->mds, count);
+		record->end_ino = record->next_ino + count;
 		session_save(txn->mds, txn->session);
 	}
 	reply.start = record->next_ino;

@@ -79,7 +79,8 @@ static MAY_WAIT int call_mds(struct ost *ost, Sheen__TargetState state, bool che
 	request.index = label->index;
 	request.nids = ost->nids;
 	request.domain = label->domain;
-	request.replace = label->replace && !membership_has_joined(ost);
+	request.replace = label->replace;
+	request.id = label->id;
 	request.space = &space;
 	request.state = state;
 	request.fence_map = ost->fence ? ost->fence->map : 0;

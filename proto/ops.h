@@ -74,6 +74,7 @@
 	X(UNCOVER,        70, notice,             uncover_reply,  true) \
 	X(DISOWN,         71, notice,             empty,          false) \
 	X(RETURN_GRANT,   72, return_grant,       return_grant_reply, true) \
+	X(FLUSH,          73, notice,             empty,          false) \
 	X(WRITE,          96, write,              write_reply,    false) \
 	X(READ,           97, read,               read_reply,     false) \
 	X(CUT,            98, cut,                cut_reply,      false) \

@@ -266,6 +266,17 @@ static MAY_WAIT int flush_step(void *arg)
 	return 0;
 }
 
+MAY_WAIT void flush_all(struct core *core)
+{
+	struct group group;
+
+	group_init(&group, 0);
+	list_for_each(node, &core->uncommitted, struct node, in_uncommitted)
+		group_spawn(&group, flush_step, node_ref(node));
+	log_flush(core);
+	group_join(&group);
+}
+
 /* As far as the records that this client last saw can tell. */
 static bool may_lie_under(const struct node *node, const struct node *dir)
 {

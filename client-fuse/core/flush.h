@@ -23,6 +23,8 @@ void flush_chunk_ended(struct chunk *chunk, int err, const Sheen__ObjectUsage *c
 
 /* Makes the writes so far durable. A failure is left in the node. */
 MAY_WAIT void flush_node(struct node *node);
+/* The same for every file, and for the log. */
+MAY_WAIT void flush_all(struct core *core);
 /* Keeps @err for the next fsync or close. Until then the file does not grow past @offset. */
 void flush_note_loss(struct node *node, int err, uint64_t offset);
 /* The error of a lost write that nobody has heard of, or 0. The caller holds a reference. */

@@ -294,8 +294,22 @@ static Sheen__GlimpseReply glimpse(struct core *core, const Sheen__Glimpse *in, 
 	return reply;
 }
 
+static MAY_WAIT void flush_for_mds(struct core *core)
+{
+	CORE_ENTER(core);
+
+	flush_all(core);
+}
+
 MAY_WAIT int lease_serve(struct lnet_request *request)
 {
+	if (request->opcode == OP_FLUSH) {
+		Sheen__Empty reply = SHEEN__EMPTY__INIT;
+
+		flush_for_mds(request->owner);
+		lnet_reply(request, &reply.base);
+		return 0;
+	}
 	if (request->opcode == OP_GLIMPSE) {
 		Sheen__Time time;
 		Sheen__GlimpseReply reply = glimpse(request->owner, request->in, &time);
