@@ -1,7 +1,9 @@
 #include "common/fault.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "common/fiber.h"
@@ -22,7 +24,7 @@ struct plan {
 };
 
 static const char *const names[FAULT_COUNT] = {
-#define X(name, help) #name,
+#define X(name, programs, help) #name,
 	FAULTS(X)
 #undef X
 };
@@ -114,6 +116,23 @@ int fault_arm(const char *list, struct error *error)
 	return 0;
 }
 
+int fault_arm_from_environment(struct error *error)
+{
+	const char *list = secure_getenv("SHEEN_FAULTS");
+
+	return fault_arm(list ? list : "", error);
+}
+
+static void announce(const char *name)
+{
+	const char *trace = secure_getenv("SHEEN_FAULT_TRACE");
+	SCOPED(fd) int fd = trace ? open(trace, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
+
+	log_warning("fault point %s acts", name);
+	if (fd >= 0)
+		dprintf(fd, "%s %s\n", program_invocation_short_name, name);
+}
+
 static MAY_WAIT void jitter(uint64_t longest)
 {
 	uint64_t dice;
@@ -121,6 +140,11 @@ static MAY_WAIT void jitter(uint64_t longest)
 	random_bytes(&dice, sizeof(dice));
 	if (dice % 4 == 0)
 		fiber_sleep(dice / 4 % longest);
+}
+
+bool fault_has_plan(enum fault point)
+{
+	return plans[point].action != UNARMED;
 }
 
 MAY_WAIT int fault_act(enum fault point)
@@ -134,7 +158,7 @@ MAY_WAIT int fault_act(enum fault point)
 	if (pass < plan->skip || pass - plan->skip >= plan->count)
 		return 0;
 	if (pass == plan->skip)
-		log_warning("fault point %s acts", names[point]);
+		announce(names[point]);
 
 	if (plan->action == CRASH)
 		kill(getpid(), SIGKILL);

@@ -7,30 +7,52 @@
  * ACTION is "error", "crash" (SIGKILL), "delay:DURATION" or "jitter:DURATION", which holds one pass
  * in four for a random time up to that, so that the others overtake it. The first SKIP passes go
  * by, and then the point acts COUNT times, or for ever.
+ *
+ * mkfs.sheen, which reads no settings, takes the list from $SHEEN_FAULTS. A point that acts says so
+ * in the log and, since a program that is still starting has none, in the file $SHEEN_FAULT_TRACE.
  */
 #pragma once
 
 #include "common/base.h"
 
-/* X(name, help) */
+/*
+ * X(name, programs, help). tests/cluster/test_fault_points.py reads this table, and hits each point
+ * as an error and as a crash in each of its programs. One with none breaks a promise on purpose,
+ * to show that some test can fail.
+ */
 /* clang-format off */
 #define FAULTS(X) \
-	X(net_send, "Before a message is sent; an error drops the connection.") \
-	X(net_receive, "Before a call or a reply that has come is acted on; an error, likewise.") \
-	X(mds_before_commit, "Before a batch goes to the metadata store.") \
-	X(mds_after_commit, "After a batch is durable, before anyone is told.") \
-	X(mds_drop_recall, "An error makes the MDS take a recall for answered without sending it.") \
-	X(mds_before_job, "Before a cut or destroy is sent to an OST.") \
-	X(oss_before_write, "Before data is written to the disk.") \
-	X(oss_before_flush, "Before data files are flushed.") \
-	X(oss_before_commit, "Before a batch goes to the index.") \
-	X(oss_after_commit, "After a batch is durable, before anyone is told.") \
-	X(oss_damage_reply, "An error flips a bit of the data that a read returns.") \
-	X(client_damage_write, "An error flips a bit of a write's first checksum.")
+	X(net_send, "mds oss client", "Before a message is sent; an error drops the connection.") \
+	X(net_after_send, "mds oss client", "After a frame has left; an error, likewise.") \
+	X(net_receive, "mds oss client", "Before a message is acted on; an error, likewise.") \
+	X(file_before_write, "oss mkfs", "Before a label or a key file is written.") \
+	X(file_after_write, "oss mkfs", "After that, before it is flushed.") \
+	X(file_before_flush, "oss mkfs", "Before such a file, or a directory, is flushed.") \
+	X(file_after_flush, "oss mkfs", "After that.") \
+	X(file_before_rename, "oss mkfs", "Before such a file takes its name.") \
+	X(file_after_rename, "oss mkfs", "After that, before its directory is flushed.") \
+	X(kv_before_commit, "mds oss mkfs", "Before any batch, a new epoch too, goes to RocksDB.") \
+	X(kv_after_commit, "mds oss mkfs", "After that.") \
+	X(mds_before_commit, "mds", "Before a batch of changes goes to the metadata store.") \
+	X(mds_after_commit, "mds", "After a batch is durable, before anyone is told.") \
+	X(mds_before_job, "mds", "Before a cut or destroy is sent to an OST.") \
+	X(oss_before_grow, "oss mkfs", "Before a data file is made longer.") \
+	X(oss_after_grow, "oss mkfs", "After that.") \
+	X(oss_before_write, "oss", "Before data is written to the disk.") \
+	X(oss_after_write, "oss", "After that, before it is flushed.") \
+	X(oss_before_flush, "oss", "Before data files are flushed.") \
+	X(oss_after_flush, "oss", "After that, before the index points to the data.") \
+	X(oss_before_commit, "oss", "Before a batch goes to the index.") \
+	X(oss_after_commit, "oss", "After a batch is durable, before anyone is told.") \
+	X(kv_skip_sync, "", "An error makes a commit to RocksDB return without a sync.") \
+	X(oss_skip_flush, "", "An error leaves the flush of the data files out.") \
+	X(mds_drop_recall, "", "An error makes the MDS take a recall for answered, unsent.") \
+	X(oss_damage_reply, "", "An error flips a bit of the data that a read returns.") \
+	X(client_damage_write, "", "An error flips a bit of a write's first checksum.")
 /* clang-format on */
 
 enum fault {
-#define X(name, help) FAULT_##name,
+#define X(name, programs, help) FAULT_##name,
 	FAULTS(X)
 #undef X
 	FAULT_COUNT
@@ -38,9 +60,12 @@ enum fault {
 
 /* Replaces what was armed. Call it before other threads run. */
 int fault_arm(const char *list, struct error *error);
+int fault_arm_from_environment(struct error *error);
 
 extern bool fault_any_armed;
+bool fault_has_plan(enum fault point);
 MAY_WAIT int fault_act(enum fault point);
 
 /* -EIO where an error is armed, otherwise 0. Safe from any thread; costs one load when unarmed. */
 #define fault_point(name) (__builtin_expect(fault_any_armed, 0) ? fault_act(FAULT_##name) : 0)
+#define fault_is_armed(name) (__builtin_expect(fault_any_armed, 0) && fault_has_plan(FAULT_##name))

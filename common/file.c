@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "common/fault.h"
+
 int file_read(const char *path, size_t limit, char **data, size_t *size)
 {
 	SCOPED(fd) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
@@ -50,16 +52,27 @@ int file_write_all(int fd, const void *data, size_t size)
 	return 0;
 }
 
+int file_flush(int fd)
+{
+	int err = fault_point(file_before_flush);
+
+	if (!err && fsync(fd))
+		err = -errno;
+	return err ? err : fault_point(file_after_flush);
+}
+
 static int write_and_flush(const char *path, const void *data, size_t size)
 {
 	SCOPED(fd) int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644);
 	if (fd < 0)
 		return -errno;
 
-	int err = file_write_all(fd, data, size);
-	if (err)
-		return err;
-	return fsync(fd) ? -errno : 0;
+	int err = fault_point(file_before_write);
+	if (!err)
+		err = file_write_all(fd, data, size);
+	if (!err)
+		err = fault_point(file_after_write);
+	return err ? err : file_flush(fd);
 }
 
 static int flush_parent(const char *path)
@@ -67,7 +80,7 @@ static int flush_parent(const char *path)
 	SCOPED(heap) char *copy = xstrdup(path);
 	SCOPED(fd) int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-	return fd < 0 || fsync(fd) ? -errno : 0;
+	return fd < 0 ? -errno : file_flush(fd);
 }
 
 int file_replace(const char *path, const void *data, size_t size)
@@ -75,13 +88,16 @@ int file_replace(const char *path, const void *data, size_t size)
 	SCOPED(heap) char *draft = xasprintf("%s.new", path);
 
 	int err = write_and_flush(draft, data, size);
+	if (!err)
+		err = fault_point(file_before_rename);
 	if (!err && rename(draft, path))
 		err = -errno;
 	if (err) {
 		unlink(draft);
 		return err;
 	}
-	return flush_parent(path);
+	err = fault_point(file_after_rename);
+	return err ? err : flush_parent(path);
 }
 
 char *file_absolute_path(const char *path)

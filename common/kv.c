@@ -3,9 +3,11 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <rocksdb/c.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/fault.h"
 #include "common/file.h"
 #include "common/kv_log.h"
 #include "common/log.h"
@@ -20,7 +22,11 @@ static const char tuning[] =
 	/* The default recovery stops at the first damage, and drops what follows. */
 	"wal_recovery_mode=kTolerateCorruptedTailRecords;"
 	"paranoid_checks=true;"
+	"max_bgerror_resume_count=0;"
 	"track_and_verify_wals_in_manifest=true;"
+	/* After a failed sync the page cache may call clean what the disk lacks. With this, opening
+	 * copies what it finds in the log to a new table, and never appends to an old file. */
+	"avoid_flush_during_recovery=false;"
 	/* Small, for memory and for a short replay; four, so that a burst does not stall. */
 	"write_buffer_size=8M;"
 	"max_write_buffer_number=4;"
@@ -48,7 +54,9 @@ static const char tuning[] =
 struct kv {
 	rocksdb_t *db;
 	rocksdb_readoptions_t *from_memory, *from_disk;
-	rocksdb_writeoptions_t *synced;
+	rocksdb_writeoptions_t *synced, *unsynced;
+	/* The first error of a commit. RocksDB itself goes on after ENOSPC, once there is room. */
+	_Atomic int commit_err;
 	char *path;
 };
 
@@ -150,6 +158,7 @@ int kv_open(struct kv **out, const char *path, bool create, size_t cache_size, s
 		.from_memory = rocksdb_readoptions_create(),
 		.from_disk = rocksdb_readoptions_create(),
 		.synced = rocksdb_writeoptions_create(),
+		.unsynced = rocksdb_writeoptions_create(),
 		.path = xstrdup(absolute),
 	};
 	rocksdb_readoptions_set_read_tier(kv->from_memory, READ_FROM_MEMORY_ONLY);
@@ -164,6 +173,7 @@ void kv_close(struct kv *kv)
 	rocksdb_readoptions_destroy(kv->from_memory);
 	rocksdb_readoptions_destroy(kv->from_disk);
 	rocksdb_writeoptions_destroy(kv->synced);
+	rocksdb_writeoptions_destroy(kv->unsynced);
 	free(kv->path);
 	free(kv);
 }
@@ -304,10 +314,22 @@ struct commit {
 static int run_commit(void *arg)
 {
 	struct commit *commit = arg;
+	struct kv *kv = commit->kv;
 	char *status = NULL;
+	int err = kv->commit_err;
 
-	rocksdb_write(commit->kv->db, commit->kv->synced, native(commit->batch), &status);
-	return check(commit->kv, "write to", status);
+	if (!err)
+		err = fault_point(kv_before_commit);
+	if (!err) {
+		rocksdb_write(kv->db, fault_point(kv_skip_sync) ? kv->unsynced : kv->synced,
+			      native(commit->batch), &status);
+		err = check(kv, "write to", status);
+	}
+	if (!err)
+		err = fault_point(kv_after_commit);
+	if (err)
+		kv->commit_err = err;
+	return err;
 }
 
 MAY_WAIT int kv_commit(struct kv *kv, struct kv_batch *batch)

@@ -45,7 +45,10 @@ struct kv_batch *kv_batch_new(void);
 void kv_batch_put(struct kv_batch *batch, struct slice key, struct slice value);
 void kv_batch_delete(struct kv_batch *batch, struct slice key);
 void kv_batch_free(struct kv_batch *batch);
-/* Applies all of the batch or none, and returns once it is durable. */
+/*
+ * Applies all of the batch or none, and returns once it is durable. After one has failed, so does
+ * every later one until the store is opened again, and that may or may not show the failed batch.
+ */
 MAY_WAIT int kv_commit(struct kv *kv, struct kv_batch *batch);
 
 /* The bytes that the store's files take. */

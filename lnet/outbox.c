@@ -1,4 +1,5 @@
 /* The frames that wait to leave, in order, shown to the driver as one stream. */
+#include "common/fault.h"
 #include "lnet/conn.h"
 
 struct parcel *parcel_new(const struct frame *frame)
@@ -51,6 +52,18 @@ size_t outbox_peek(struct lnet_conn *conn, struct iovec *out, size_t room)
 	return count;
 }
 
+/* In a fiber of its own, which starts once the driver has handed the bytes on, and may wait. */
+static MAY_WAIT void pass_sent(void *arg)
+{
+	struct lnet_conn *conn = arg;
+
+	if (fault_point(net_after_send))
+		conn_fail(conn, -ECONNRESET,
+			  "the fault point net_after_send dropped the connection to %s",
+			  conn->name);
+	lnet_conn_put(conn);
+}
+
 size_t outbox_advance(struct lnet_conn *conn, size_t size)
 {
 	size_t bulk_total = 0;
@@ -71,6 +84,8 @@ size_t outbox_advance(struct lnet_conn *conn, size_t size)
 			loan_release(parcel->loan);
 		list_remove(&parcel->link);
 		free(parcel);
+		if (fault_is_armed(net_after_send))
+			fiber_spawn(pass_sent, lnet_conn_get(conn));
 	}
 	return bulk_total;
 }

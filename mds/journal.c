@@ -63,7 +63,8 @@ static MAY_WAIT void commit_open_batch(struct journal *journal)
 	if (!err)
 		err = fault_point(mds_after_commit);
 	if (err)
-		log_fatal("cannot commit to the metadata store: %s; mend the disk and start again",
+		log_fatal("the MDT is out of service: committing to its store failed: %s; check "
+			  "its disk, then start it again",
 			  strerror(-err));
 
 	for (size_t i = 0; i < count; i++) {

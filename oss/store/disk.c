@@ -7,6 +7,7 @@
 
 #include "common/counters.h"
 #include "common/fault.h"
+#include "common/file.h"
 #include "common/log.h"
 #include "common/loop.h"
 #include "common/offload.h"
@@ -66,6 +67,12 @@ int disk_open(struct disk *disk, const char *dir, struct error *error)
 					 strerror(errno));
 		disk->blocks += min_u64(status.st_size / STORE_BLOCK, DISK_FILE_BLOCKS);
 	}
+
+	/* The last server may have died between naming a data file, or the label, and flushing. */
+	int err = file_flush(disk->dir);
+	if (err)
+		return error_set(error, err, "cannot flush %s: %s; check its disk", dir,
+				 strerror(-err));
 	return 0;
 }
 
@@ -81,6 +88,7 @@ struct growth {
 	struct disk *disk;
 	int fd; /* negative until the file is made */
 	bool buffered;
+	int flush_err;
 	uint64_t first, blocks; /* within the file */
 };
 
@@ -90,24 +98,24 @@ static int make_file(void *arg)
 	const struct disk *disk = growth->disk;
 
 	/* A file must be whole, for good, before the next one exists. */
-	if (disk->file_count && fsync(disk->files[disk->file_count - 1].fd))
-		return -errno;
+	if (disk->file_count)
+		growth->flush_err = file_flush(disk->files[disk->file_count - 1].fd);
+	if (growth->flush_err)
+		return -EIO;
 	int fd = open_file(disk->dir, disk->file_count, O_CREAT, &growth->buffered);
 	if (fd < 0)
 		return fd;
-	if (fsync(disk->dir)) {
-		int err = -errno;
-
+	growth->flush_err = file_flush(disk->dir);
+	if (growth->flush_err) {
 		close(fd);
-		return err;
+		return -EIO;
 	}
 	growth->fd = fd;
 	return 0;
 }
 
-static int preallocate(void *arg)
+static int extend_file(const struct growth *growth)
 {
-	const struct growth *growth = arg;
 	off_t start = (off_t)(growth->first * STORE_BLOCK);
 	off_t length = (off_t)(growth->blocks * STORE_BLOCK);
 
@@ -116,6 +124,21 @@ static int preallocate(void *arg)
 	if (errno == EOPNOTSUPP && !ftruncate(growth->fd, start + length))
 		return 0;
 	return errno == EDQUOT || errno == EFBIG ? -ENOSPC : -errno;
+}
+
+static int preallocate(void *growth)
+{
+	int err = fault_point(oss_before_grow);
+
+	if (!err)
+		err = extend_file(growth);
+	return err ? err : fault_point(oss_after_grow);
+}
+
+static void note_flush(struct disk *disk, int err)
+{
+	if (!disk->flush_err)
+		disk->flush_err = err;
 }
 
 MAY_WAIT int disk_grow(struct disk *disk, uint64_t blocks)
@@ -127,6 +150,7 @@ MAY_WAIT int disk_grow(struct disk *disk, uint64_t blocks)
 
 		if (number == disk->file_count) {
 			err = offload(make_file, &growth);
+			note_flush(disk, growth.flush_err);
 			if (err)
 				return err;
 			add_file(disk, growth.fd);
@@ -207,7 +231,9 @@ static MAY_WAIT int write_one(void *io)
 {
 	int err = fault_point(oss_before_write);
 
-	return err ? err : transfer(io, true);
+	if (!err)
+		err = transfer(io, true);
+	return err ? err : fault_point(oss_after_write);
 }
 
 static MAY_WAIT int transfer_all(int (*step)(void *), struct disk_io *ios, size_t count)
@@ -236,6 +262,8 @@ static MAY_WAIT int flush_dirty_files(struct disk *disk)
 {
 	int err = fault_point(oss_before_flush);
 
+	if (fault_point(oss_skip_flush))
+		return err;
 	for (size_t i = 0; i < disk->file_count && !err; i++) {
 		if (!disk->files[i].dirty)
 			continue;
@@ -246,7 +274,7 @@ static MAY_WAIT int flush_dirty_files(struct disk *disk)
 		err = loop_await(sqe, NEVER);
 		counter_add(oss_flushes, 1);
 	}
-	return err;
+	return err ? err : fault_point(oss_after_flush);
 }
 
 MAY_WAIT int disk_flush(struct disk *disk)
@@ -260,7 +288,7 @@ MAY_WAIT int disk_flush(struct disk *disk)
 			continue;
 		}
 		disk->flushes_begun++;
-		disk->flush_err = flush_dirty_files(disk);
+		note_flush(disk, flush_dirty_files(disk));
 		disk->flushes_ended++;
 		waitq_wake_all(&disk->flushed);
 	}

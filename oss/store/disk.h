@@ -29,7 +29,8 @@ void disk_close(struct disk *disk);
 
 /*
  * Preallocates more blocks, one caller at a time. They last once anything in them is flushed.
- * The first file is made even for none. Works outside a fiber too.
+ * The first file is made even for none. Works outside a fiber too. -ENOSPC may be tried again;
+ * a flush that fails here gives -EIO, whatever its cause.
  */
 MAY_WAIT int disk_grow(struct disk *disk, uint64_t blocks);
 

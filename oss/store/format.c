@@ -1,8 +1,7 @@
 /* Making a new store. */
 #include "oss/format.h"
 
-#include <unistd.h>
-
+#include "common/file.h"
 #include "common/text.h"
 #include "oss/store/state.h"
 
@@ -56,9 +55,9 @@ static int make_data_files(struct disk *disk, uint64_t blocks)
 {
 	int err = disk_grow(disk, blocks);
 
-	if (!err && (fsync(disk->files[disk->file_count - 1].fd) || fsync(disk->dir)))
-		err = -errno;
-	return err;
+	if (!err)
+		err = file_flush(disk->files[disk->file_count - 1].fd);
+	return err ? err : file_flush(disk->dir);
 }
 
 int oss_format(const char *dir, const Sheen__TargetLabel *label, struct error *error)
