@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/file.h"
 #include "common/log.h"
 #include "common/record.h"
 #include "proto/lnet.pb-c.h"
@@ -24,7 +25,7 @@ static int sync_directory(const char *path)
 {
 	SCOPED(fd) int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-	return fd < 0 || fsync(fd) ? -errno : 0;
+	return fd < 0 ? -errno : file_flush(fd);
 }
 
 static int make_directory(const char *path)
@@ -52,7 +53,8 @@ static int write_and_link(struct key *key, const char *draft, const char *path)
 
 	SCOPED(fd) int fd = open(draft, O_RDONLY | O_CLOEXEC);
 
-	return fd < 0 || fchmod(fd, 0600) || fsync(fd) || link(draft, path) ? -errno : 0;
+	err = fd < 0 || fchmod(fd, 0600) ? -errno : file_flush(fd);
+	return !err && link(draft, path) ? -errno : err;
 }
 
 int key_create(struct key *key, const char *path, struct error *error)

@@ -120,6 +120,10 @@ class Cluster:
         """Waits until a daemon has died of SIGKILL, as it does at a "crash" fault point."""
         self._expect_exit(name, self.running.pop(name), -signal.SIGKILL)
 
+    def wait_for_exit(self, name: str, status: int) -> None:
+        """Waits until a daemon has ended by itself."""
+        self._expect_exit(name, self.running.pop(name), status)
+
     def pid(self, name: str) -> int:
         return int((self.dir / "run" / f"{name}.pid").read_text())
 

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/fault.h"
 #include "common/target.h"
 #include "common/text.h"
 #include "mds/format.h"
@@ -75,6 +76,9 @@ int main(int argc, char **argv)
 	struct error error;
 
 	request_parse(&request, argc, argv);
+	if (fault_arm_from_environment(&error))
+		cli_usage_error("SHEEN_FAULTS: %s", error.text);
+
 	int err = format_target(&(struct format){ .path = request.path,
 						  .label = &request.label,
 						  .reformat = request.reformat,
