@@ -12,7 +12,7 @@ BUILD ?= $(if $(SANITIZE),build/sanitize,build)
 CFLAGS ?= -O2 -g
 PREFIX ?= /usr/local
 CLUSTER ?= local
-STAGES ?= unit cluster rxe
+STAGES ?= unit cluster power rxe
 
 PACKAGES := liburing libprotobuf-c yaml-0.1 libcrypto libisal fuse3 libibverbs librdmacm jansson \
 	blkid mount
@@ -109,7 +109,8 @@ stop:
 
 soak: STAGES = soak
 test soak:
-	@scripts/deps build test $(filter rxe siw,$(STAGES))
+	@scripts/deps build test $(filter rxe siw,$(STAGES)) \
+		$(if $(filter power,$(STAGES))$(filter soak soakpower_cuts,$(STAGES)$(PART)),rxe)
 	@$(MAKE) $(PARALLEL) all unit-tests
 	@SHEEN_BUILD=$(BUILD) SHEEN_PART="$(PART)" SHEEN_SEEDS="$(or $(SEEDS),$(SHEEN_SEEDS))" \
 		scripts/test $(STAGES)
