@@ -39,6 +39,8 @@ bool lease_cover(struct mds *mds, uint64_t dir, struct session *session, const S
 
 	if (S_ISDIR(child->mode) || child->n_links != 1 || child->links[0]->parent != dir)
 		return false;
+	if (child->restored)
+		return false;
 	if (lease && (!is_quiet(lease) || lease_find_holder(mds, child->ino, session)))
 		return false;
 	if (lease)

@@ -105,7 +105,7 @@ MAY_WAIT int mds_open(struct mds *mds, const struct key *key, struct error *erro
 				 "%s: the metadata is damaged or from a newer release (%s); check "
 				 "the disk, or upgrade Sheen",
 				 mds->dir, strerror(-err));
-	return 0;
+	return mds->super->just_restored ? numbers_skip_ahead(mds, error) : 0;
 }
 
 static void tick(struct mds *mds, uint64_t unused)

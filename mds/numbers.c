@@ -30,6 +30,35 @@ bool numbers_are_defined_at(uint64_t wall)
 	return wall > ORIGIN && wall < ORIGIN + LIFETIME;
 }
 
+MAY_WAIT int numbers_skip_ahead(struct mds *mds, struct error *error)
+{
+	struct store *store = mds->journal.store;
+	Sheen__Superblock *super = mds->super;
+	uint64_t now = clock_wall();
+	struct numbers limits = numbers_at(now);
+
+	if (!numbers_are_defined_at(now) || limits.id < super->next_id ||
+	    limits.target < super->next_target ||
+	    limits.serial <= max_u64(super->map, store->epoch))
+		return error_set(
+			error, -ERANGE,
+			"%s was restored, and by this host's clock its backup has yet to be "
+			"made; set the clock",
+			mds->dir);
+
+	int err = store->raise_epoch(store, limits.serial);
+
+	if (err)
+		return error_set(error, err, "%s: cannot start a new epoch: %s; check the disk",
+				 mds->dir, strerror(-err));
+	mds->epoch = store->epoch;
+	super->next_id = limits.id;
+	super->next_target = super->restored_targets = limits.target;
+	super->map = limits.serial;
+	mds_save_superblock(mds);
+	return 0;
+}
+
 /* By how much @next has passed @limit, if waiting will mend that. */
 static uint64_t lead_of(uint64_t next, uint64_t limit, uint64_t per_second)
 {

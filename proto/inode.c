@@ -26,13 +26,33 @@ bool layout_is_sound(const Sheen__Layout *layout)
 	return start == UINT64_MAX;
 }
 
+static bool gone_is_sound(const Sheen__Inode *inode)
+{
+	if (inode->n_gone % 2 || inode->n_gone / 2 > INODE_MAX_GONE)
+		return false;
+	for (size_t i = 1; i < inode->n_gone; i++)
+		if (inode->gone[i] <= inode->gone[i - 1])
+			return false;
+	return true;
+}
+
+bool inode_is_gone_at(const Sheen__Inode *inode, uint64_t offset, uint64_t *length)
+{
+	size_t next = 0;
+
+	while (next < inode->n_gone && inode->gone[next] <= offset)
+		next++;
+	*length = (next < inode->n_gone ? inode->gone[next] : UINT64_MAX) - offset;
+	return next % 2;
+}
+
 bool inode_is_sound(const Sheen__Inode *inode)
 {
 	if (!inode || !inode->ino || !inode->atime || !inode->mtime || !inode->ctime)
 		return false;
 	if (inode->size > INT64_MAX || inode->symlink.len > INODE_MAX_SYMLINK)
 		return false;
-	if (!xattrs_are_sound(inode->xattrs))
+	if (!xattrs_are_sound(inode->xattrs) || !gone_is_sound(inode))
 		return false;
 	return inode->layout ? layout_is_sound(inode->layout) : !S_ISREG(inode->mode);
 }

@@ -10,6 +10,7 @@
 #define INODE_MAX_SYMLINK 4095
 /* Each link is listed in the inode, which travels whole. */
 #define INODE_MAX_LINKS 1000
+#define INODE_MAX_GONE 32
 
 /* Listings start at 0, and "." and ".." have the cookies below this one. */
 #define INODE_FIRST_COOKIE 3
@@ -21,6 +22,9 @@ bool layout_is_sound(const Sheen__Layout *layout);
 /* The component that holds @offset in a sound layout, and where that component starts. */
 Sheen__Component *layout_component_at(const Sheen__Layout *layout, uint64_t offset,
 				      uint64_t *start);
+
+/* Whether a hole at @offset is lost data, and for how many bytes from there that stays so. */
+bool inode_is_gone_at(const Sheen__Inode *inode, uint64_t offset, uint64_t *length);
 
 static inline bool component_has_objects(const Sheen__Component *component)
 {

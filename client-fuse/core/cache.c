@@ -19,13 +19,17 @@ struct place cache_locate(const struct node *node, uint64_t offset)
 	striping.count = component->n_targets;
 
 	struct stripe_place at = stripe_locate(&striping, offset);
+	uint64_t alike;
+	bool dense = inode_is_gone_at(node->record, offset, &alike);
 
+	at.length = min_u64(at.length, alike);
 	return (struct place){ .target = component->targets[at.shard],
 			       .object = component->object,
 			       .offset = at.offset,
 			       .shard = at.shard,
 			       .length = min_u64(at.length, most - at.offset % most),
-			       .must_exist = component_shard_written(component, at.shard) };
+			       .must_exist = component_shard_written(component, at.shard),
+			       .dense = dense };
 }
 
 MAY_WAIT struct buf *cache_alloc(struct core *core, size_t size)

@@ -28,6 +28,7 @@ struct place {
 	uint32_t shard;
 	uint64_t length; /* to the end of the stripe unit, and at most one call's worth */
 	bool must_exist;
+	bool dense; /* a hole here is data that has gone since a backup */
 };
 
 struct chunk {

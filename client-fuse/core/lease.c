@@ -375,6 +375,9 @@ MAY_WAIT void lease_lose_all(struct core *core)
 	log_abandon(core);
 	for (uint64_t ino = 0; (node = node_after(core, ino));) {
 		ino = node_ref(node)->node.key;
+		/* The MDS may have been restored, and have an older record. */
+		if (node->record)
+			node->record->change = 0;
 		flush_abandon(node);
 		lease_drop(node);
 		node_put(node);

@@ -113,6 +113,9 @@ static MAY_WAIT int search_component(struct search *search)
 		struct shard_search part = { search,
 					     .shard = (first + i) % search->striping.count };
 
+		/* After an eviction the record may be an older one, from a backup. */
+		if (search->client != search->file->node->core->client)
+			break;
 		component = component_of(search);
 		part.target = target_get(search->file->node->core, component->targets[part.shard]);
 		part.must_exist = component_shard_written(component, part.shard);
@@ -162,8 +165,8 @@ static MAY_WAIT int seek_pinned(struct core_file *file, uint64_t *offset, bool h
 
 	if (range.start >= range.end)
 		return -ENXIO;
-	/* A file with as many blocks as its size needs has no hole. */
-	if (usage_stored(node) < range.end)
+	/* A file with as many blocks as its size needs has no hole, and lost data is none. */
+	if (usage_stored(node) < range.end && !node->record->n_gone)
 		err = search_range(file, &range, hole);
 	else if (hole)
 		range.start = range.end;

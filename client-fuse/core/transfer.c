@@ -192,6 +192,8 @@ static const char *check_read(const struct chunk *chunk, const Sheen__ReadResult
 {
 	if (result->damaged)
 		return "the stored bytes are damaged";
+	if (result->missing && chunk->place.dense)
+		return "these bytes were removed after the backup that was restored";
 	if (result->missing && chunk->place.must_exist)
 		return "its object is missing";
 	if (result->n_checksums == checksum_count(chunk->place.offset, chunk->length) &&
@@ -251,6 +253,7 @@ static MAY_WAIT void read_batch(struct batch *batch)
 		pieces[i].object = &batch->objects[i];
 		pieces[i].offset = batch->chunks[i]->place.offset;
 		pieces[i].length = batch->chunks[i]->length;
+		pieces[i].dense = batch->chunks[i]->place.dense;
 	}
 	request.context = &batch->context;
 	request.address = &batch->address;

@@ -18,7 +18,7 @@ uint64_t usage_bytes(const struct node *node, uint64_t size, const Sheen__InodeS
 
 	bytes += min_u64(node->usage.touched - node->usage.committed, most - bytes);
 	/* Programs take a file with no blocks for one hole, and would not read it. */
-	if (!bytes && state && state->pending_mtime)
+	if (!bytes && (node->record->n_gone || (state && state->pending_mtime)))
 		return min_u64(USAGE_BLOCK, most);
 	return bytes;
 }

@@ -6,6 +6,9 @@
 
 #include "mds/store/store.h"
 
+/* Longer than any key. */
+#define MAX_KEY 512
+
 struct rocksdb_store {
 	struct store store;
 	struct kv *kv;
@@ -56,6 +59,49 @@ static void close_store(struct store *store)
 	free(container_of(store, struct rocksdb_store, store));
 }
 
+static MAY_WAIT int take_snapshot(struct store *store, struct store_snapshot **out)
+{
+	*out = (struct store_snapshot *)kv_snapshot_new(kv_of(store));
+	return 0;
+}
+
+struct exporting {
+	kv_visit *visit;
+	void *arg;
+};
+
+static int export_record(void *arg, struct slice key, struct slice value)
+{
+	const struct exporting *exporting = arg;
+
+	return key.size > 1 ? exporting->visit(exporting->arg, key, value) : 0;
+}
+
+static MAY_WAIT int read_snapshot(struct store *store, struct store_snapshot *snapshot,
+				  struct slice from, kv_visit *visit, void *arg)
+{
+	uint8_t end[MAX_KEY];
+
+	memset(end, 0xff, sizeof(end));
+	return kv_scan_at(kv_of(store), (struct kv_snapshot *)snapshot, from,
+			  (struct slice){ end, sizeof(end) }, export_record,
+			  &(struct exporting){ visit, arg });
+}
+
+static MAY_WAIT void release(struct store *store, struct store_snapshot *snapshot)
+{
+	kv_snapshot_free(kv_of(store), (struct kv_snapshot *)snapshot);
+}
+
+static MAY_WAIT int raise_epoch(struct store *store, uint64_t epoch)
+{
+	uint64_t stored = htobe64(epoch);
+
+	assert(epoch > store->epoch);
+	store->epoch = epoch;
+	return batch(store, &(struct store_change){ epoch_key, { &stored, sizeof(stored) } }, 1);
+}
+
 static MAY_WAIT int take_epoch(struct store *store, bool first)
 {
 	SCOPED(heap) void *old = NULL;
@@ -71,9 +117,7 @@ static MAY_WAIT int take_epoch(struct store *store, bool first)
 			return -EUCLEAN;
 		memcpy(&stored, old, size);
 	}
-	store->epoch = be64toh(stored) + 1;
-	stored = htobe64(store->epoch);
-	return batch(store, &(struct store_change){ epoch_key, { &stored, sizeof(stored) } }, 1);
+	return be64toh(stored) == UINT64_MAX ? -EUCLEAN : raise_epoch(store, be64toh(stored) + 1);
 }
 
 MAY_WAIT int store_open_rocksdb(struct store **out, const char *dir, bool create, size_t cache_size,
@@ -89,7 +133,15 @@ MAY_WAIT int store_open_rocksdb(struct store **out, const char *dir, bool create
 	struct rocksdb_store *self = xcalloc(1, sizeof(*self));
 
 	self->kv = kv;
-	self->store = (struct store){ 0, get, scan, batch, disk_bytes, close_store };
+	self->store = (struct store){ .get = get,
+				      .scan = scan,
+				      .batch = batch,
+				      .disk_bytes = disk_bytes,
+				      .close = close_store,
+				      .snapshot = take_snapshot,
+				      .read_snapshot = read_snapshot,
+				      .release = release,
+				      .raise_epoch = raise_epoch };
 	err = take_epoch(&self->store, create);
 	if (err) {
 		close_store(&self->store);

@@ -11,6 +11,8 @@ struct store_change {
 	struct slice key, value;
 };
 
+struct store_snapshot;
+
 struct store {
 	/* Greater than that of any earlier opening. A batch fails once a later one exists. */
 	uint64_t epoch;
@@ -23,6 +25,15 @@ struct store {
 			      size_t count);
 	uint64_t (*disk_bytes)(struct store *store);
 	void (*close)(struct store *store);
+
+	/* Fixes what is durable now. It must be released before the store is closed. */
+	MAY_WAIT int (*snapshot)(struct store *store, struct store_snapshot **out);
+	/* Visits its records from the key @from on, as scan does, but none of the store's own. */
+	MAY_WAIT int (*read_snapshot)(struct store *store, struct store_snapshot *snapshot,
+				      struct slice from, kv_visit *visit, void *arg);
+	MAY_WAIT void (*release)(struct store *store, struct store_snapshot *snapshot);
+	/* Makes the greater @epoch this opening's, durably. */
+	MAY_WAIT int (*raise_epoch)(struct store *store, uint64_t epoch);
 };
 
 /* The embedded store of the target @dir. Keys of one byte are its own. */

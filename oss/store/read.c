@@ -127,6 +127,14 @@ static bool plan_direct(struct reading *reading, uint64_t block, struct range by
 	return true;
 }
 
+static bool has_hole(const struct window *window, struct range bytes)
+{
+	for (size_t i = window_seek(window, bytes.start);
+	     i < window->count && window->extents[i].live.start <= bytes.start; i++)
+		bytes.start = window->extents[i].live.end;
+	return bytes.start < bytes.end;
+}
+
 /*
  * Deals with the blocks from *block on that lie in one window, and moves *block past them.
  * -EAGAIN means that the window has changed, and must be loaded again for the rest.
@@ -144,6 +152,12 @@ static MAY_WAIT int plan_window(struct reading *reading, uint64_t *block)
 			return err;
 		object_cut_window(&reading->object, &window, number);
 	}
+
+	struct range bytes_asked = { reading->piece->offset,
+				     reading->piece->offset + reading->piece->length };
+
+	if (reading->piece->dense && has_hole(&window, window_part(number, bytes_asked)))
+		reading->result->missing = true;
 
 	for (uint64_t at = offset % WINDOW_SIZE;
 	     at < WINDOW_SIZE && *block < reading->result->n_checksums; at += STORE_BLOCK) {
