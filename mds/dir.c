@@ -51,7 +51,8 @@ static struct record_key entry_key(struct mds *mds, uint64_t dir, ProtobufCBinar
 	return key;
 }
 
-MAY_WAIT int dir_find(struct mds *mds, uint64_t dir, ProtobufCBinaryData name, uint64_t *ino)
+MAY_WAIT int dir_read(struct mds *mds, uint64_t dir, ProtobufCBinaryData name, uint64_t *ino,
+		      uint32_t *type)
 {
 	SCOPED(message) Sheen__EntryRecord *entry = NULL;
 	int err = change_check_name(name);
@@ -60,17 +61,31 @@ MAY_WAIT int dir_find(struct mds *mds, uint64_t dir, ProtobufCBinaryData name, u
 		err = journal_get(&mds->journal, entry_key(mds, dir, name),
 				  &sheen__entry_record__descriptor, &entry);
 	*ino = err ? 0 : entry->ino;
+	*type = err ? 0 : entry->type;
 	return err == -ENOENT ? 0 : err;
 }
 
-void dir_add(struct mds *mds, struct inode *dir, ProtobufCBinaryData name, struct inode *child)
+MAY_WAIT int dir_find(struct mds *mds, uint64_t dir, ProtobufCBinaryData name, uint64_t *ino)
+{
+	uint32_t type;
+
+	return dir_read(mds, dir, name, ino, &type);
+}
+
+static void put_entry(struct mds *mds, uint64_t dir, ProtobufCBinaryData name,
+		      const struct inode *child)
 {
 	Sheen__EntryRecord entry = SHEEN__ENTRY_RECORD__INIT;
 
 	entry.ino = child->node.key;
 	entry.type = child->record->mode & S_IFMT;
 	entry.snapshot = mds->super->snapshot;
-	journal_put(&mds->journal, entry_key(mds, dir->node.key, name), &entry.base);
+	journal_put(&mds->journal, entry_key(mds, dir, name), &entry.base);
+}
+
+void dir_add(struct mds *mds, struct inode *dir, ProtobufCBinaryData name, struct inode *child)
+{
+	put_entry(mds, dir->node.key, name, child);
 	change_add_name(dir->record, name, child->record);
 	dir->name_changes++;
 }
@@ -80,6 +95,47 @@ void dir_remove(struct mds *mds, struct inode *dir, ProtobufCBinaryData name, st
 	journal_delete(&mds->journal, entry_key(mds, dir->node.key, name));
 	change_remove_name(dir->record, name, child->record);
 	dir->name_changes++;
+}
+
+void dir_set_entry(struct mds *mds, const Sheen__Link *link, const struct inode *child)
+{
+	if (child)
+		put_entry(mds, link->parent, link->name, child);
+	else
+		journal_delete(&mds->journal, entry_key(mds, link->parent, link->name));
+}
+
+/* Its place among the child's links, or their count. */
+static size_t find_link(const Sheen__Inode *child, const Sheen__Link *link)
+{
+	size_t i = 0;
+
+	for (; i < child->n_links; i++) {
+		const Sheen__Link *own = child->links[i];
+
+		if (own->parent == link->parent && own->name.len == link->name.len &&
+		    (!own->name.len || !memcmp(own->name.data, link->name.data, own->name.len)))
+			break;
+	}
+	return i;
+}
+
+bool dir_has_link(const Sheen__Inode *child, const Sheen__Link *link)
+{
+	return find_link(child, link) < child->n_links;
+}
+
+void dir_set_link(Sheen__Inode *child, const Sheen__Link *link, bool present)
+{
+	size_t place = find_link(child, link);
+
+	if (present && place == child->n_links) {
+		child->links = xrealloc(child->links, (child->n_links + 1) * sizeof(void *));
+		child->links[child->n_links++] = message_copy(&link->base);
+	} else if (!present && place < child->n_links) {
+		message_free(child->links[place]);
+		child->links[place] = child->links[--child->n_links];
+	}
 }
 
 MAY_WAIT int dir_list(struct mds *mds, uint64_t dir, uint64_t cookie, size_t limit,

@@ -1,6 +1,7 @@
 #include "mds/inode.h"
 
 #include "common/log.h"
+#include "mds/check/check.h"
 
 static struct inode *add_to_cache(struct mds *mds, uint64_t ino)
 {
@@ -85,10 +86,25 @@ void inode_put(struct mds *mds, struct inode *inode)
 	}
 }
 
+MAY_WAIT int pin_inode(struct pin *pin, struct mds *mds, uint64_t ino)
+{
+	pin->mds = mds;
+	return inode_get(mds, ino, &pin->inode);
+}
+
+void pin_cleanup(struct pin *pin)
+{
+	if (pin->inode)
+		inode_put(pin->mds, pin->inode);
+	pin->inode = NULL;
+}
+
 static struct inode *add_new(struct mds *mds, uint64_t ino, uint32_t mode, uint64_t now)
 {
 	struct inode *inode = add_to_cache(mds, ino);
 
+	if (mds->census)
+		census_note(mds->census, ino, true);
 	mds->super->inodes++;
 	mds_save_superblock(mds);
 	inode->pins = 1;
@@ -125,6 +141,8 @@ void inode_delete(struct mds *mds, struct inode *inode)
 	inode->deleted = true;
 	journal_delete(&mds->journal, record_key(inode->node.key, TAG_INODE));
 	inode->position = journal_position(&mds->journal);
+	if (mds->census)
+		census_note(mds->census, inode->node.key, false);
 	mds->super->inodes--;
 	mds_save_superblock(mds);
 }

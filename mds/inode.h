@@ -24,6 +24,17 @@ struct inode {
 MAY_WAIT int inode_get(struct mds *mds, uint64_t ino, struct inode **out);
 void inode_put(struct mds *mds, struct inode *inode);
 
+/* For SCOPED(pin): an inode that is pinned, or NULL. */
+struct pin {
+	struct mds *mds;
+	struct inode *inode;
+};
+
+/* As inode_get, into an empty pin. */
+MAY_WAIT int pin_inode(struct pin *pin, struct mds *mds, uint64_t ino);
+/* Leaves it empty. */
+void pin_cleanup(struct pin *pin);
+
 /* Whether it is in memory, or being looked for. */
 bool inode_is_cached(struct mds *mds, uint64_t ino);
 /* A new inode, pinned and not yet saved. @ino is 0 for any number, or one that is not cached. */

@@ -5,6 +5,8 @@
  *	ino 'i'                  Inode
  *	dir 'n' hash name        EntryRecord; the hash is the cookie of listings
  *	0   'S'                  Superblock
+ *	0   'V'                  ScrubRecord
+ *	0   'D' ino target       DamageRecord
  *	0   'T' id               TargetRecord
  *	0   'C' client           ClientRecord
  *	0   'A' client number    AnswerRecord
@@ -22,6 +24,8 @@
 enum record_tag {
 	TAG_INODE = 'i',
 	TAG_ENTRY = 'n',
+	TAG_SCRUB = 'V',
+	TAG_DAMAGE = 'D',
 	TAG_SUPERBLOCK = 'S',
 	TAG_TARGET = 'T',
 	TAG_CLIENT = 'C',

@@ -1,6 +1,7 @@
 #include "mds/mds.h"
 
 #include "common/log.h"
+#include "mds/check/scrub.h"
 #include "mds/dir.h"
 #include "mds/inode.h"
 #include "mds/jobs.h"
@@ -86,6 +87,7 @@ MAY_WAIT int mds_open(struct mds *mds, const struct key *key, struct error *erro
 	list_init(&mds->idle_inodes);
 	waitq_init(&mds->task_ended);
 	waitq_init(&mds->state_changed);
+	waitq_init(&mds->check_changed);
 	mutex_init(&mds->moving_directory);
 	sheen__space__init(&mds->total);
 
@@ -141,6 +143,7 @@ void mds_start(struct mds *mds)
 {
 	mds_spawn(mds, tick, 0);
 	mds_spawn(mds, recover, 0);
+	mds_spawn(mds, scrub_run, 0);
 }
 
 MAY_WAIT void mds_close(struct mds *mds)
@@ -151,6 +154,7 @@ MAY_WAIT void mds_close(struct mds *mds)
 	mds->stopping = true;
 	lnet_shutdown(mds->net);
 	waitq_wake_all(&mds->state_changed);
+	waitq_wake_all(&mds->check_changed);
 	lease_wake_all(mds);
 	while (mds->tasks)
 		waitq_wait(&mds->task_ended, NEVER);

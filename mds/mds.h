@@ -48,6 +48,12 @@ struct mds {
 	bool recovering;
 	uint64_t last_request, cut_off_until;
 
+	/* mds/check/ */
+	struct fsck *fsck;
+	struct scrub *scrub;
+	struct census *census;
+	struct waitq check_changed;
+
 	/* mds/map.c and mds/placement.c */
 	struct tree osts, osts_by_index;
 	size_t ost_count; /* replaced ones too */

@@ -1,11 +1,24 @@
+/* The calls of sheen fsck and sheen scrub. mds/check/ does the work. */
+#include "mds/check/fsck.h"
+#include "mds/check/scrub.h"
 #include "mds/service.h"
 
 MAY_WAIT int mds_fsck(struct txn *txn, const void *message)
 {
-	return -EOPNOTSUPP;
+	Sheen__FsckReply *reply = NULL;
+	int err = fsck_poll(txn->mds, txn->request->conn, message, &reply, txn->request->error);
+
+	txn->reply = reply;
+	txn_await_journal(txn);
+	return err;
 }
 
 MAY_WAIT int mds_scrub(struct txn *txn, const void *message)
 {
-	return -EOPNOTSUPP;
+	Sheen__ScrubReply *reply = NULL;
+	int err = scrub_serve(txn->mds, message, &reply, txn->request->error);
+
+	txn->reply = reply;
+	txn_await_journal(txn);
+	return err;
 }

@@ -13,15 +13,31 @@ Sheen__Component *usage_component_of(const Sheen__Inode *inode, const Sheen__Obj
 	return NULL;
 }
 
+/* Takes NULL for @usage. */
+static Sheen__ComponentUsage *find_counts(const Sheen__Usage *usage,
+					  const Sheen__Component *component)
+{
+	for (size_t i = 0; usage && i < usage->n_components; i++)
+		if (usage->components[i]->object == component->object)
+			return usage->components[i];
+	return NULL;
+}
+
+uint64_t usage_blocks(const Sheen__Inode *inode, const Sheen__Component *component, uint32_t shard)
+{
+	const Sheen__ComponentUsage *counts = find_counts(inode->usage, component);
+
+	return counts && shard < counts->n_blocks ? counts->blocks[shard] : 0;
+}
+
 /* Made if need be. */
 static Sheen__ComponentUsage *counts_of(Sheen__Usage *usage, const Sheen__Component *component)
 {
-	for (size_t i = 0; i < usage->n_components; i++)
-		if (usage->components[i]->object == component->object)
-			return usage->components[i];
+	Sheen__ComponentUsage *counts = find_counts(usage, component);
 
-	Sheen__ComponentUsage *counts = xmalloc(sizeof(*counts));
-
+	if (counts)
+		return counts;
+	counts = xmalloc(sizeof(*counts));
 	sheen__component_usage__init(counts);
 	counts->object = component->object;
 	counts->n_blocks = counts->n_stamps = component->n_targets;
@@ -53,4 +69,20 @@ bool usage_apply(Sheen__Inode *inode, const Sheen__ObjectUsage *count)
 	counts->blocks[shard] = count->blocks;
 	counts->stamps[shard] = count->stamp;
 	return true;
+}
+
+void usage_correct(Sheen__Inode *inode, const Sheen__ObjectUsage *count)
+{
+	const Sheen__Component *component = usage_component_of(inode, count->object);
+	uint32_t shard = count->object->shard;
+
+	if (!component)
+		return;
+
+	Sheen__ComponentUsage *counts = find_counts(inode->usage, component);
+
+	if (counts && shard < counts->n_stamps)
+		counts->stamps[shard] = 0;
+	component->written.data[shard / 8] |= 1U << shard % 8;
+	usage_apply(inode, count);
 }

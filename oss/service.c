@@ -1,6 +1,7 @@
 /* The calls that an OST answers; proto/oss.proto is their manual. */
 #include "common/counters.h"
 #include "common/fault.h"
+#include "common/record.h"
 #include "oss/ost.h"
 
 /* How often a waiting request looks whether its caller is still there. */
@@ -197,6 +198,28 @@ static MAY_WAIT int serve_seek(struct ost *ost, struct lnet_request *request)
 	return err ? err : lnet_reply(request, &reply.base);
 }
 
+static MAY_WAIT int serve_list_objects(struct ost *ost, struct lnet_request *request)
+{
+	const Sheen__ListObjects *in = request->in;
+	SCOPED(message) Sheen__ListObjectsReply *reply = NULL;
+	int err = admit(ost, request, in->context, in->address);
+
+	if (!err)
+		err = store_list(ost->store, in, &reply, request->error);
+	return err ? err : lnet_reply(request, &reply->base);
+}
+
+static MAY_WAIT int serve_verify(struct ost *ost, struct lnet_request *request)
+{
+	const Sheen__Verify *in = request->in;
+	SCOPED(message) Sheen__VerifyReply *reply = NULL;
+	int err = admit(ost, request, in->context, in->address);
+
+	if (!err)
+		err = store_verify(ost->store, in, &reply, request->error);
+	return err ? err : lnet_reply(request, &reply->base);
+}
+
 static MAY_WAIT int serve_statfs(struct ost *ost, struct lnet_request *request)
 {
 	const Sheen__Statfs *in = request->in;
@@ -223,8 +246,10 @@ static MAY_WAIT int serve_statfs(struct ost *ost, struct lnet_request *request)
 typedef int handler(struct ost *ost, struct lnet_request *request);
 
 static handler *const handlers[OP_LIMIT] = {
-	[OP_WRITE] = serve_write, [OP_READ] = serve_read,     [OP_CUT] = serve_cut,
-	[OP_SEEK] = serve_seek,	  [OP_STATFS] = serve_statfs,
+	[OP_WRITE] = serve_write,   [OP_READ] = serve_read,
+	[OP_CUT] = serve_cut,	    [OP_SEEK] = serve_seek,
+	[OP_STATFS] = serve_statfs, [OP_LIST_OBJECTS] = serve_list_objects,
+	[OP_VERIFY] = serve_verify,
 };
 
 MAY_WAIT int service_serve(struct lnet_request *request)

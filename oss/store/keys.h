@@ -86,6 +86,12 @@ static inline uint64_t key_number_at(struct slice key, size_t position)
 	return be64toh(big);
 }
 
+/* The object of a key that is at least as long as an object's. */
+static inline struct object_id key_object(struct slice key)
+{
+	return (struct object_id){ key_number_at(key, 1), (uint32_t)key_number_at(key, 5) };
+}
+
 /* Sets the message pointer at @out, as record_unpack does. -ENOENT if absent. */
 static inline MAY_WAIT int index_get(struct kv *kv, struct index_key key,
 				     const ProtobufCMessageDescriptor *type, void *out)

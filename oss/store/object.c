@@ -1,14 +1,8 @@
 #include "oss/store/object.h"
 
-MAY_WAIT int object_load(struct object *object, struct kv *kv, struct object_id id)
+static int take_record(struct object *object, const Sheen__ObjectRecord *record)
 {
-	SCOPED(message) Sheen__ObjectRecord *record = NULL;
-
-	*object = (struct object){ .id = id };
-	int err = index_get(kv, key_of_object(id), &sheen__object_record__descriptor, &record);
-	if (err)
-		return err == -ENOENT ? 0 : err;
-	if (record->end > OBJECT_MAX_SIZE || record->n_cuts > OBJECT_MAX_CUTS)
+	if (record->lost || record->end > OBJECT_MAX_SIZE || record->n_cuts > OBJECT_MAX_CUTS)
 		return -EUCLEAN;
 
 	object->written = record->newest != NULL;
@@ -29,6 +23,34 @@ MAY_WAIT int object_load(struct object *object, struct kv *kv, struct object_id 
 								  mark->snapshot };
 	}
 	return 0;
+}
+
+MAY_WAIT int object_load(struct object *object, struct kv *kv, struct object_id id)
+{
+	SCOPED(message) Sheen__ObjectRecord *record = NULL;
+
+	*object = (struct object){ .id = id };
+	int err = index_get(kv, key_of_object(id), &sheen__object_record__descriptor, &record);
+	if (err)
+		return err == -ENOENT ? 0 : err;
+	return take_record(object, record);
+}
+
+int object_unpack(struct object *object, struct object_id id, struct slice value)
+{
+	SCOPED(message) Sheen__ObjectRecord *record = NULL;
+	int err = record_unpack(&sheen__object_record__descriptor, value.data, value.size, &record);
+
+	*object = (struct object){ .id = id };
+	return err ? err : take_record(object, record);
+}
+
+void object_save_lost(struct object_id id, struct kv_batch *batch)
+{
+	Sheen__ObjectRecord record = SHEEN__OBJECT_RECORD__INIT;
+
+	record.lost = true;
+	index_put(batch, key_of_object(id), &record.base);
 }
 
 void object_save(const struct object *object, struct kv_batch *batch)

@@ -37,6 +37,10 @@ static inline bool object_exists(const struct object *object)
 
 /* An object with no record comes back blank. Needs object_cleanup, even if it fails. */
 MAY_WAIT int object_load(struct object *object, struct kv *kv, struct object_id id);
+/* The same from a record that a scan has met. */
+int object_unpack(struct object *object, struct object_id id, struct slice value);
+/* Replaces a damaged record with one that loads as damaged for good. */
+void object_save_lost(struct object_id id, struct kv_batch *batch);
 /* A blank object loses its record. */
 void object_save(const struct object *object, struct kv_batch *batch);
 /* Leaves the object blank. */

@@ -23,7 +23,9 @@ struct store {
 	struct space space;
 	struct totals totals; /* as committed */
 	uint64_t trimmed_to;  /* no grave is older */
-	bool failed, interrupted, closing;
+	struct mutex auditing;
+	bool failed, closing;
+	_Atomic bool interrupted; /* a long scan reads it on its own thread */
 
 	struct list changes; /* waiting for the committer */
 	struct waitq work;

@@ -156,6 +156,7 @@ MAY_WAIT int store_open(struct store **out, const struct store_config *config, s
 	store->dir = xstrdup(config->dir);
 	store->changed = config->changed;
 	store->owner = config->owner;
+	mutex_init(&store->auditing);
 
 	int err = offload(open_files, &opening);
 	if (!err)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "common/base.h"
+#include "proto/check.pb-c.h"
 #include "proto/label.pb-c.h"
 #include "proto/oss.pb-c.h"
 
@@ -70,6 +71,12 @@ MAY_WAIT int store_count(struct store *store, Sheen__ObjectUsage *usage, struct 
 /* Fills in @reply, which is blank. It looks at a bounded number of records. */
 MAY_WAIT int store_seek(struct store *store, const Sheen__Seek *seek, Sheen__SeekReply *reply,
 			struct error *error);
+
+/* These answer the calls of proto/check.proto. The caller frees *reply with message_free. */
+MAY_WAIT int store_list(struct store *store, const Sheen__ListObjects *in,
+			Sheen__ListObjectsReply **reply, struct error *error);
+MAY_WAIT int store_verify(struct store *store, const Sheen__Verify *in, Sheen__VerifyReply **reply,
+			  struct error *error);
 
 /* Forgets the objects that were destroyed before @before, a clock_wall time. */
 MAY_WAIT int store_trim(struct store *store, uint64_t before);

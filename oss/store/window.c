@@ -43,13 +43,10 @@ static bool is_well_formed(const Sheen__Extent *stored, uint64_t previous_end)
 	       (stored->address < INLINE_BASE || stored->n_checksums == 1);
 }
 
-MAY_WAIT int window_load(struct window *window, struct kv *kv, struct index_key key)
+static int take_record(struct window *window)
 {
-	int err = index_get(kv, key, &sheen__window_record__descriptor, &window->record);
 	uint64_t end = 0;
 
-	if (err)
-		return err == -ENOENT ? 0 : err;
 	for (size_t i = 0; i < window->record->n_extents; i++) {
 		const Sheen__Extent *stored = window->record->extents[i];
 
@@ -67,6 +64,23 @@ MAY_WAIT int window_load(struct window *window, struct kv *kv, struct index_key 
 		       });
 	}
 	return 0;
+}
+
+MAY_WAIT int window_load(struct window *window, struct kv *kv, struct index_key key)
+{
+	int err = index_get(kv, key, &sheen__window_record__descriptor, &window->record);
+
+	if (err)
+		return err == -ENOENT ? 0 : err;
+	return take_record(window);
+}
+
+int window_unpack(struct window *window, struct slice value)
+{
+	int err = record_unpack(&sheen__window_record__descriptor, value.data, value.size,
+				&window->record);
+
+	return err ? err : take_record(window);
 }
 
 struct stored_extent {

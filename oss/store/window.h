@@ -71,6 +71,8 @@ struct extent extent_part(const struct extent *extent, struct range bytes);
 
 /* Loads an empty window. One with no record stays so. */
 MAY_WAIT int window_load(struct window *window, struct kv *kv, struct index_key key);
+/* The same from a record that a scan has met. */
+int window_unpack(struct window *window, struct slice value);
 void window_save(const struct window *window, struct kv_batch *batch, struct index_key key);
 void window_cleanup(struct window *window);
 

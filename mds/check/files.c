@@ -1,0 +1,140 @@
+#include "mds/check/files.h"
+
+#include "mds/usage.h"
+
+/* The size that the file would need to reach the end of the object's data, or 0 if it does. */
+static uint64_t size_needed(const struct probe *probe)
+{
+	if (!probe->answered || probe->damaged || !probe->offset)
+		return 0;
+
+	uint64_t most = stripe_object_size(&probe->striping, probe->shard, STRIPE_MAX_FILE_SIZE);
+
+	if (!most)
+		return 0;
+	return stripe_file_offset(&probe->striping, probe->shard,
+				  min_u64(probe->offset, most) - 1) +
+	       1;
+}
+
+static bool is_miscounted(const struct probe *probe)
+{
+	return probe->answered && probe->exists && !probe->damaged &&
+	       probe->blocks != probe->recorded_blocks;
+}
+
+static void record_counts(Sheen__Inode *file, const struct probes *probes)
+{
+	for (size_t i = 0; i < probes->count; i++) {
+		const struct probe *probe = &probes->at[i];
+		Sheen__ObjectUsage count = SHEEN__OBJECT_USAGE__INIT;
+		Sheen__ObjectId id = SHEEN__OBJECT_ID__INIT;
+
+		id.id = probe->object;
+		id.shard = probe->shard;
+		count.object = &id;
+		count.blocks = probe->blocks;
+		count.stamp = probe->stamp;
+		if (probe->exists && !probe->damaged)
+			usage_correct(file, &count);
+	}
+}
+
+struct verdict {
+	uint64_t size, needed;
+	uint64_t recorded_blocks, blocks; /* of the objects that are miscounted */
+	bool miscounted;
+};
+
+/* Looks again while the file stands still. With @mend it then takes in what its objects hold. */
+static MAY_WAIT int judge(struct check *check, uint64_t ino, bool mend, struct verdict *verdict)
+{
+	SCOPED(probes) struct probes probes = { 0 };
+	SCOPED(hold) struct hold hold = { 0 };
+	SCOPED(pin) struct pin file = { 0 };
+	int err = hold_file(&hold, check->mds, ino, mend);
+
+	if (!err)
+		err = pin_inode(&file, check->mds, ino);
+	if (err)
+		return err;
+
+	Sheen__Inode *record = file.inode->record;
+
+	*verdict = (struct verdict){ .size = record->size };
+	if (!record->n_links)
+		return 0;
+	probes_add_file(&probes, record);
+	probes_look_up(check, &probes);
+	for (const struct probe *probe = probes.at; probe < probes.at + probes.count; probe++) {
+		if (!probe->answered)
+			return -EHOSTDOWN;
+		verdict->needed = max_u64(verdict->needed, size_needed(probe));
+		if (!is_miscounted(probe))
+			continue;
+		verdict->miscounted = true;
+		verdict->recorded_blocks += probe->recorded_blocks;
+		verdict->blocks += probe->blocks;
+	}
+	if (mend && (verdict->needed > record->size || verdict->miscounted)) {
+		record_counts(record, &probes);
+		record->size = max_u64(record->size, verdict->needed);
+		record->data_version++;
+		change_touch(record, clock_wall(), record->size > verdict->size);
+		inode_save(check->mds, file.inode);
+	}
+	return 0;
+}
+
+static MAY_WAIT void confirm(struct check *check, uint64_t ino)
+{
+	struct finding finding = { .kind = FINDING_UNCHECKED, .ino = ino };
+	struct verdict verdict, mended;
+	int err = judge(check, ino, false, &verdict);
+
+	if (err == -ETIMEDOUT)
+		check_report(check, finding, "its writers did not finish in time");
+	if (err || (verdict.needed <= verdict.size && !verdict.miscounted))
+		return;
+
+	/* Only now, so that the readers of a sound file keep their caches. */
+	finding.repaired = check->repair && !judge(check, ino, true, &mended);
+	if (verdict.needed > verdict.size) {
+		finding.kind = FINDING_PAST_SIZE;
+		check_report(check, finding,
+			     "its size is %" PRIu64 ", but its objects hold bytes up to %" PRIu64,
+			     verdict.size, verdict.needed);
+	} else {
+		finding.kind = FINDING_BLOCK_COUNT;
+		check_report(check, finding,
+			     "it counts %" PRIu64 " blocks where its objects hold %" PRIu64,
+			     verdict.recorded_blocks, verdict.blocks);
+	}
+}
+
+MAY_WAIT void files_check(struct check *check, struct probes *probes)
+{
+	SCOPED(ranges) struct ranges suspects = { 0 };
+	SCOPED(ranges) struct ranges unreachable = { 0 };
+
+	probes_look_up(check, probes);
+	for (size_t i = 0; i < probes->count && check->go_on(check); i++) {
+		const struct probe *probe = &probes->at[i];
+		struct range file = { probe->ino, probe->ino + 1 };
+
+		if (!probe->answered)
+			ranges_add(&unreachable, file);
+		else if (!probe_report_loss(check, probe, FINDING_DAMAGED_INDEX) &&
+			 (size_needed(probe) || is_miscounted(probe)))
+			ranges_add(&suspects, file);
+	}
+	probes_cleanup(probes);
+
+	/* Their writers could not flush. */
+	for (size_t i = 0; i < unreachable.count; i++)
+		ranges_remove(&suspects, unreachable.at[i]);
+	for (size_t i = 0; i < suspects.count; i++)
+		for (uint64_t ino = suspects.at[i].start;
+		     ino < suspects.at[i].end && check->go_on(check); ino++)
+			confirm(check, ino);
+}

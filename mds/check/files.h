@@ -1,0 +1,7 @@
+/* Compares files with their objects: whether those exist, where they end and what they hold. */
+#pragma once
+
+#include "mds/check/probes.h"
+
+/* Checks the files that were added to @probes, and empties it. */
+MAY_WAIT void files_check(struct check *check, struct probes *probes);
