@@ -167,8 +167,21 @@ int kv_open(struct kv **out, const char *path, bool create, size_t cache_size, s
 	return 0;
 }
 
+/* For kv_log.c. Nothing is lost if this fails, or never reaches the disk. */
+static void end_log(struct kv *kv)
+{
+	rocksdb_writebatch_t *empty = rocksdb_writebatch_create();
+	char *status = NULL;
+
+	rocksdb_write(kv->db, kv->unsynced, empty, &status);
+	rocksdb_free(status);
+	rocksdb_writebatch_destroy(empty);
+}
+
 void kv_close(struct kv *kv)
 {
+	if (!kv->commit_err)
+		end_log(kv);
 	rocksdb_close(kv->db);
 	rocksdb_readoptions_destroy(kv->from_memory);
 	rocksdb_readoptions_destroy(kv->from_disk);

@@ -1,12 +1,14 @@
 #include <glob.h>
 #include <unistd.h>
 
+#include "common/fault.h"
 #include "common/kv.h"
 #include "common/text.h"
 #include "tests/unit/support_common.h"
 
 #define LOG_HEADER_SIZE 7
 #define LOG_LENGTH_AT 4
+#define EMPTY_BATCH_SIZE (LOG_HEADER_SIZE + 12)
 
 static struct slice text(const char *string)
 {
@@ -167,8 +169,8 @@ static struct path only_file(const char *dir, const char *pattern)
 	return path;
 }
 
-/* Leaves three commits of one size in the store's log. */
-static struct path fill_log(const char *dir, const char *value)
+/* Leaves three commits of one size in the store's log, and the empty one of a clean stop. */
+static struct path fill_log_and_close(const char *dir, const char *value)
 {
 	struct kv *kv = open_store(dir, true);
 
@@ -177,6 +179,17 @@ static struct path fill_log(const char *dir, const char *value)
 	put(kv, "c", value);
 	kv_close(kv);
 	return only_file(dir, "*.log");
+}
+
+/* The same, as a crash leaves it. */
+static struct path fill_log(const char *dir, const char *value)
+{
+	struct path log = fill_log_and_close(dir, value);
+	struct stat status;
+
+	assert_int_equal(stat(log.text, &status), 0);
+	assert_int_equal(truncate(log.text, status.st_size - EMPTY_BATCH_SIZE), 0);
+	return log;
 }
 
 static void a_torn_tail_loses_only_the_last_commit(void **dir)
@@ -241,6 +254,66 @@ static void a_wiped_header_is_not_taken_for_the_end_of_the_log(void **dir)
 	}
 }
 
+static void a_last_commit_with_an_unwritten_page_is_dropped(void **dir)
+{
+	SCOPED(heap) char *value = xasprintf("%20000s", "value");
+	const size_t page = 4 * KIB;
+
+	for (int i = 0; i < 6; i++) {
+		struct path store = path_in(*dir, numbered(i).text);
+		struct path log = fill_log(store.text, value);
+		size_t size;
+		SCOPED(heap) char *bytes = read_file(log.text, &size);
+		/* The second commit spans two blocks, and so has one more header. */
+		size_t start = size - (size - LOG_HEADER_SIZE) / 3;
+		size_t at = round_down(start, page) + i * page, end = min_u64(size, at + page);
+
+		at = max_u64(at, start);
+		assert_true(at < end);
+		memset(bytes + at, 0, end - at);
+		write_file(log.text, bytes, size);
+		struct kv *kv = open_store(store.text, false);
+		assert_holds(kv, "b", value);
+		assert_holds(kv, "c", NULL);
+		kv_close(kv);
+	}
+}
+
+static void a_wiped_page_of_a_commit_that_another_follows_refuses_to_open(void **dir)
+{
+	SCOPED(heap) char *value = xasprintf("%20000s", "value");
+	struct path log = fill_log_and_close(*dir, value);
+	const size_t page = 4 * KIB;
+	size_t size;
+
+	SCOPED(heap) char *whole = read_file(log.text, &size);
+	for (size_t at = 0; at + page < size - EMPTY_BATCH_SIZE; at += page) {
+		SCOPED(heap) char *bytes = xmemdup(whole, size);
+
+		memset(bytes + at, 0, page);
+		assert_refused_with(*dir, log.text, bytes, size);
+	}
+}
+
+static void no_commit_succeeds_after_one_has_failed(void **dir)
+{
+	struct kv *kv = open_store(*dir, true);
+	struct kv_batch *batch = kv_batch_new();
+
+	kv_batch_put(batch, text("a"), text("1"));
+	assert_int_equal(fault_arm("kv_before_commit=errorx1", NULL), 0);
+	assert_int_equal(kv_commit(kv, batch), -EIO);
+	assert_int_equal(fault_arm("", NULL), 0);
+	assert_int_equal(kv_commit(kv, batch), -EIO);
+	kv_close(kv);
+
+	kv = open_store(*dir, false);
+	assert_holds(kv, "a", NULL);
+	assert_int_equal(kv_commit(kv, batch), 0);
+	kv_batch_free(batch);
+	kv_close(kv);
+}
+
 static void a_damaged_length_in_the_manifest_refuses_to_open(void **dir)
 {
 	size_t size, last = 0;
@@ -285,6 +358,9 @@ int main(void)
 		support_test_in_dir(a_torn_tail_loses_only_the_last_commit),
 		support_test_in_dir(damage_to_any_field_of_the_log_refuses_to_open),
 		support_test_in_dir(a_wiped_header_is_not_taken_for_the_end_of_the_log),
+		support_test_in_dir(a_last_commit_with_an_unwritten_page_is_dropped),
+		support_test_in_dir(a_wiped_page_of_a_commit_that_another_follows_refuses_to_open),
+		support_test_in_dir(no_commit_succeeds_after_one_has_failed),
 		support_test_in_dir(a_damaged_length_in_the_manifest_refuses_to_open),
 		support_test_in_dir(a_damaged_table_gives_an_error),
 	};
