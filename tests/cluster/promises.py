@@ -30,7 +30,8 @@ class Step:
 def _write(path: Path, data: bytes, flags: int, sync: bool, offset: int = 0) -> None:
     with opened(path, os.O_WRONLY | flags) as fd:
         os.lseek(fd, offset, os.SEEK_SET)
-        assert os.write(fd, data) == len(data)
+        while data:
+            data = data[os.write(fd, data):]
         if sync:
             os.fsync(fd)
 
@@ -202,3 +203,26 @@ def check(directory: Path, steps: list[Step], done: int) -> None:
     wrong = [f"{name} is {size(found, name)}, and differs from the promise: {size(promised, name)}"
              for name in sorted(found.keys() | promised.keys()) if not is_right(name)]
     assert not wrong, f"{directory} after {done} steps, during {begun.what}: {'; '.join(wrong)}"
+
+
+class Load:
+    """A plan that is run bit by bit, in a directory of this name."""
+
+    def __init__(self, name: str, seed: int, most: int = 6 * ROUND) -> None:
+        self.name, self.done = name, 0
+        self.steps = plan(f"{seed} {name}", most)
+
+    def run(self, mount: Path, is_enough: Callable[[], object]) -> None:
+        (mount / self.name).mkdir(exist_ok=True)
+        for step in self.steps[self.done:]:
+            if is_enough():
+                return
+            step.act(mount / self.name)
+            self.done += 1
+
+    def run_more(self, mount: Path, count: int) -> None:
+        end = self.done + count
+        self.run(mount, lambda: self.done == end)
+
+    def check(self, mount: Path) -> None:
+        check(mount / self.name, self.steps, self.done)

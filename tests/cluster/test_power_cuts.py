@@ -98,9 +98,9 @@ class Recording:
             try:
                 cluster.up()
                 yield cluster
-            except BaseException:
+            except (AssertionError, OSError):
                 for name in cluster.running:
-                    print(f"---- {name}", *cluster.log(name).splitlines()[-15:], sep="\n")
+                    print(f"---- {name}", *cluster.log(name).splitlines()[-10:], sep="\n")
                 raise
             finally:
                 cluster.down()
