@@ -4,6 +4,7 @@ Writes to its new blocks fail while XFS lives on, which leaves the page cache ca
 the device never got.
 """
 
+import errno
 import os
 from functools import partial
 
@@ -11,7 +12,7 @@ import pytest
 
 from failures import assert_out_of_service, in_background
 from promises import ROUND, Load
-from support import GIB, opened, run, wait_for
+from support import GIB, MIB, fails_with, opened, run, wait_for
 
 pytestmark = pytest.mark.tcp_only
 
@@ -19,8 +20,8 @@ pytestmark = pytest.mark.tcp_only
 class Device:
     def __init__(self, home, place):
         """Moves what is in the directory `place` onto a new device, and mounts that there."""
-        self.home, self.place, self.image = home, place, home / "image"
-        run("mount", "--mkdir", "-t", "tmpfs", "-o", "size=1G", "none", home)
+        self.place, self.image, self.filler = place, home / "image", home / "filler"
+        run("mount", "--mkdir", "-t", "tmpfs", "-o", "size=160M,huge=never", "none", home)
         with self.image.open("wb") as file:
             file.truncate(GIB)
         run("mkfs.xfs", "-q", self.image)
@@ -32,11 +33,12 @@ class Device:
         run("mount", "--mkdir", "-t", "xfs", "-o", "loop", self.image, self.place)
 
     def fail(self):
-        run("sync", "--file-system", self.place)
-        run("mount", "-o", f"remount,size={self.image.stat().st_blocks * 512}", self.home)
+        with opened(self.filler, os.O_WRONLY | os.O_CREAT) as fd, fails_with(errno.ENOSPC):
+            while True:
+                os.write(fd, bytes(MIB))
 
     def heal(self):
-        run("mount", "-o", "remount,size=1G", self.home)
+        self.filler.unlink()
 
     def evict_pages(self):
         for path in self.place.rglob("*"):
