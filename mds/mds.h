@@ -46,7 +46,8 @@ struct mds {
 	struct tree sessions;
 	uint32_t session_count, absent_sessions;
 	bool recovering;
-	uint64_t last_request, cut_off_until;
+	/* See session_note_request. */
+	uint64_t last_renewal, request_due, reachable_since;
 
 	/* mds/check/ */
 	struct fsck *fsck;

@@ -155,7 +155,7 @@ MAY_WAIT int service_serve(struct lnet_request *request)
 	const Sheen__Context *context = *op_context(request->in);
 	struct txn txn = txn_begin(request, context ? context : &none);
 
-	mds->last_request = clock_now();
+	session_note_request(mds, request->opcode);
 	mds->tasks++;
 	int err = serve(&txn, calls[request->opcode].traits);
 

@@ -8,7 +8,8 @@
 
 /* A silent client that blocks nobody is given this many timeouts. */
 #define PATIENCE 40
-#define CUT_OFF (5 * SEC)
+/* Two of an OST's heartbeats. */
+#define HEARTBEATS (2 * SEC)
 
 struct session *session_find(struct mds *mds, uint64_t id)
 {
@@ -170,11 +171,30 @@ struct session *session_begin(struct mds *mds, const Sheen__Mount *in)
 	return session;
 }
 
+void session_note_request(struct mds *mds, enum opcode opcode)
+{
+	uint64_t now = clock_now(), timeout = mds->settings->mds_client_timeout;
+	bool renewal = opcode == OP_RENEW || opcode == OP_RECLAIM || opcode == OP_MOUNT;
+
+	if (renewal)
+		mds->last_renewal = now;
+
+	bool clients_live = now < mds->last_renewal + timeout;
+
+	/* Renewals tell best: four come in a timeout, each only once the last was answered. */
+	if (clients_live && !renewal && !mds->recovering)
+		return;
+	if (now > mds->request_due)
+		mds->reachable_since = now;
+	mds->request_due = now + max_u64(timeout / 2, clients_live ? 0 : HEARTBEATS);
+}
+
 /* The margin allows for clocks that run at different rates. */
 static uint64_t lapses_at(const struct mds *mds, const struct session *session, uint64_t since)
 {
-	uint64_t timeout = mds->settings->mds_client_timeout;
+	uint64_t now = clock_now(), timeout = mds->settings->mds_client_timeout;
 
+	since = max_u64(since, now > mds->request_due ? now : mds->reachable_since);
 	return max_u64(session->heard, since) + timeout + timeout / 64;
 }
 
@@ -210,14 +230,9 @@ void session_tick(struct mds *mds)
 	uint64_t now = clock_now(), patience = PATIENCE * mds->settings->mds_client_timeout;
 	struct session *session;
 
-	/* While not even an OST gets through, it is the MDS that is cut off. */
-	if (now > mds->last_request + CUT_OFF)
-		mds->cut_off_until = now;
-	if (now < mds->cut_off_until + mds->settings->mds_client_timeout)
-		return;
 	for (uint64_t id = 0; (session = first_from(mds, id + 1));) {
 		id = session->node.key;
-		if (now > session->heard + patience)
+		if (now > session->heard + patience && now >= lapses_at(mds, session, 0))
 			session_evict(mds, session, "it has long been silent");
 	}
 }
@@ -238,6 +253,7 @@ MAY_WAIT int session_load(struct mds *mds)
 	}
 	mds->absent_sessions = mds->session_count;
 	mds->recovering = true;
+	mds->last_renewal = clock_now();
 	return answers_load(mds);
 }
 

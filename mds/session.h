@@ -34,6 +34,12 @@ void session_put(struct session *session);
 /* Notes that the client is alive, and where to call it; @prefer makes that this connection. */
 void session_heard(struct session *session, struct lnet_conn *conn, bool prefer);
 
+/*
+ * Notes that somebody gets through. While nobody does it is the MDS that is cut off or frozen, so
+ * no client's silence counts until they do again.
+ */
+void session_note_request(struct mds *mds, enum opcode opcode);
+
 /* The session of a mount, made if this is not a repeat. */
 struct session *session_begin(struct mds *mds, const Sheen__Mount *in);
 void session_reclaimed(struct mds *mds, struct session *session);
