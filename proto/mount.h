@@ -1,8 +1,12 @@
 /*
  * How tools talk to a mount: through extended attributes that are not stored and not listed. Each
- * value is one protobuf message of at most MOUNT_XATTR_MAX bytes.
+ * value is one protobuf message of at most MOUNT_XATTR_MAX bytes. A search, which needs a
+ * message each way, is an ioctl.
  */
 #pragma once
+
+#include <linux/ioctl.h>
+#include <stdint.h>
 
 #define MOUNT_TYPE "fuse.sheen"
 #define MOUNT_XATTR_MAX 65536
@@ -35,3 +39,18 @@
  * mount's owner; EKEYREJECTED unless the mount has an admin key.
  */
 #define MOUNT_XATTR_ADMIN "system.sheen.admin"
+
+/* A packed message. With its size it is as large as an ioctl's number can say. */
+#define MOUNT_MESSAGE_MAX 16376
+struct mount_message {
+	uint32_t size;
+	uint8_t bytes[MOUNT_MESSAGE_MAX];
+};
+
+/* On an open directory: takes a FindQuery, and gives a FindReply in its place. */
+#define MOUNT_IOCTL_FIND _IOWR(0xe5, 1, struct mount_message)
+
+/* The most tests in a query, bytes in a test's text, and indexes in a test. */
+#define FIND_MAX_TESTS 32
+#define FIND_MAX_TEXT 1024
+#define FIND_MAX_INDEXES 2048

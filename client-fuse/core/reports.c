@@ -1,4 +1,5 @@
 /* Layouts, status and space: what tools ask a mount. */
+#include "client-fuse/core/find.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
@@ -78,6 +79,14 @@ MAY_WAIT int core_set_layout(struct core *core, const struct caller *caller, uin
 	request.layout = layout;
 	return node_call(core, caller,
 			 &(struct node_call){ OP_SET_LAYOUT, &request, .flags = CALL_ONCE });
+}
+
+MAY_WAIT int core_find(struct core *core, const struct caller *caller, Sheen__Find *request,
+		       Sheen__FindReply **out)
+{
+	CORE_ENTER(core);
+
+	return session_call(core, caller, OP_FIND, request, 0, out);
 }
 
 struct probe {

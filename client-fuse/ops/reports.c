@@ -1,6 +1,10 @@
-/* statfs, and the extended attributes through which tools talk to the mount (proto/mount.h). */
+/* statfs, and the attributes and the ioctl through which tools talk to the mount (proto/mount.h).
+ */
+#include <linux/capability.h>
 #include <unistd.h>
 
+#include "client-fuse/core/find.h"
+#include "client-fuse/ops/credentials.h"
 #include "client-fuse/ops/locks.h"
 #include "common/counters.h"
 #include "common/record.h"
@@ -96,7 +100,59 @@ MAY_WAIT int reports_set(fuse_req_t req, fuse_ino_t ino, const char *name,
 	return core_set_layout(mount->core, &caller, ino_from_kernel(mount, ino), layout);
 }
 
+/* Puts the answer in the place of the query. */
+static MAY_WAIT int find(fuse_req_t req, fuse_ino_t ino, struct mount_message *message)
+{
+	struct mount *mount = mount_of(req);
+	struct caller caller = caller_of(req, false);
+	/* No user namespace maps this owner, so only capabilities over every inode count. */
+	SCOPED(credentials) struct credentials credentials = credentials_of(req, UINT32_MAX);
+	SCOPED(message) Sheen__FindQuery *query = NULL;
+	SCOPED(message) Sheen__FindReply *reply = NULL;
+	Sheen__Find request = SHEEN__FIND__INIT;
+
+	if (message->size <= MOUNT_MESSAGE_MAX)
+		query = sheen__find_query__unpack(NULL, message->size, message->bytes);
+	if (!query)
+		return -EINVAL;
+	request.ino = ino_from_kernel(mount, ino);
+	request.query = query;
+	request.groups = (uint32_t *)credentials.user.groups;
+	request.n_groups = credentials.user.group_count;
+	request.privileged = credentials_have(&credentials, CAP_DAC_READ_SEARCH) ||
+			     credentials_have(&credentials, CAP_DAC_OVERRIDE);
+
+	int err = core_find(mount->core, &caller, &request, &reply);
+
+	if (err)
+		return err;
+	if (sheen__find_reply__get_packed_size(reply) > MOUNT_MESSAGE_MAX)
+		return -EIO;
+	message->size = sheen__find_reply__pack(reply, message->bytes);
+	return 0;
+}
+
+static void op_ioctl(fuse_req_t req, fuse_ino_t ino, unsigned command, void *address,
+		     struct fuse_file_info *info, unsigned flags, const void *in, size_t in_size,
+		     size_t room)
+{
+	if (command != MOUNT_IOCTL_FIND || !(flags & FUSE_IOCTL_DIR) ||
+	    in_size != sizeof(struct mount_message) || room != in_size) {
+		fuse_reply_err(req, ENOTTY);
+		return;
+	}
+
+	SCOPED(heap) struct mount_message *message = xmemdup(in, in_size);
+	int err = find(req, ino, message);
+
+	if (err)
+		fuse_reply_err(req, -err);
+	else
+		fuse_reply_ioctl(req, 0, message, sizeof(message->size) + message->size);
+}
+
 void ops_add_reports(struct fuse_lowlevel_ops *ops)
 {
+	ops->ioctl = op_ioctl;
 	ops->statfs = op_statfs;
 }
