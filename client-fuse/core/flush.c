@@ -324,14 +324,18 @@ void flush_abandon(struct node *node)
 	mark_committed(node, node->writes);
 }
 
+static bool has_data_to_deliver(const struct core *core)
+{
+	return core->uncommitted_count || core->dirty_bytes || core->accepting;
+}
+
 MAY_WAIT bool core_drain(struct core *core, uint64_t deadline)
 {
 	CORE_ENTER(core);
 
 	core->draining = true;
 	waitq_wake_all(&core->cleaned);
-	while ((core->uncommitted_count || core->dirty_bytes) &&
-	       !waitq_wait(&core->cleaned, deadline))
+	while (has_data_to_deliver(core) && !waitq_wait(&core->cleaned, deadline))
 		continue;
-	return log_drain(core, deadline) && !core->uncommitted_count && !core->dirty_bytes;
+	return log_drain(core, deadline) && !has_data_to_deliver(core);
 }

@@ -271,7 +271,7 @@ MAY_WAIT void core_leave(struct core *core)
 	if (core->uncommitted_count)
 		log_error("leaving with %u files not written out; their last writes are lost",
 			  core->uncommitted_count);
-	else if (core->client && !core->mds_away && !call_mds(core, &call))
+	else if (core->client && !core->accepting && !core->mds_away && !call_mds(core, &call))
 		message_free(call.reply);
 
 	core->stopping = true;

@@ -88,6 +88,7 @@ struct core {
 	uint64_t write_counter, dirty_bytes;
 	struct list uncommitted; /* of nodes, oldest first */
 	unsigned uncommitted_count;
+	unsigned accepting; /* writes that have their lease, and may yet add to those */
 	struct list losses; /* of nodes whose lost writes nobody has heard of */
 	unsigned truncations;
 	struct waitq truncation_ended;

@@ -181,6 +181,7 @@ static MAY_WAIT ssize_t write_pinned(struct writing *writing)
 MAY_WAIT ssize_t file_write(struct core_file *file, const struct pin *pin,
 			    const struct write_request *request)
 {
+	struct core *core = file->node->core;
 	struct writing writing = { file,
 				   request,
 				   pin,
@@ -190,7 +191,18 @@ MAY_WAIT ssize_t file_write(struct core_file *file, const struct pin *pin,
 
 	if (file->lost_locks)
 		return -EIO;
-	return writing.range.start < writing.range.end ? write_pinned(&writing) : -EFBIG;
+	if (writing.range.start >= writing.range.end)
+		return -EFBIG;
+	/* A client that is leaving may have delivered all that it had while this waited. */
+	if (core->draining)
+		return -ENOTCONN;
+
+	core->accepting++;
+	ssize_t done = write_pinned(&writing);
+
+	if (!--core->accepting && core->draining)
+		waitq_wake_all(&core->cleaned);
+	return done;
 }
 
 static MAY_WAIT ssize_t pin_and_write(struct core_file *file, struct write_request *request)
