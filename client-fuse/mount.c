@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "client-fuse/core/ticket.h"
 #include "client-fuse/guard.h"
 #include "client-fuse/ops/channel.h"
 #include "client-fuse/ops/handle.h"
@@ -71,9 +72,10 @@ static int mount_session(struct server *server)
 	struct fuse_args args = FUSE_ARGS_INIT(0, NULL);
 	SCOPED(heap) char *source = xasprintf("fsname=%s", config->source);
 	SCOPED(heap)
-	char *options = xasprintf("subtype=sheen,default_permissions%s%s%s",
-				  geteuid() ? "" : ",allow_other",
-				  config->kernel_options[0] ? "," : "", config->kernel_options);
+	char *options =
+		xasprintf("subtype=sheen,default_permissions%s%s%s%s",
+			  geteuid() ? "" : ",allow_other", config->kernel_options[0] ? "," : "",
+			  config->kernel_options, core_rights(mount->core).read_only ? ",ro" : "");
 
 	ops_add_names(&ops);
 	ops_add_attributes(&ops);

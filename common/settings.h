@@ -34,6 +34,8 @@ typedef char setting_text[512];
 	X(mds, scrub_rate, size, "64M", "64K", "1T", "What a scrub reads of each OST in a second.") \
 	X(mds, scrub_interval, duration, "720h", "0", "8760h", \
 	  "The time from the end of a scrub until the next starts by itself; 0 is never.") \
+	X(mds, ticket_lifetime, duration, "1h", "1s", "24h", \
+	  "How long an OST accepts the ticket that a client gets with each renewal.") \
 	X(mds, cached_inodes, number, "200000", "64", "1000000000", "Inodes kept in memory.") \
 	X(mds, store_cache_size, size, "128M", "1M", "1T", "Block cache of the metadata store.") \
 	X(oss, buffer_size, size, "128M", "32M", "64G", \

@@ -73,6 +73,7 @@ void callee_expect_call(struct lnet_conn *conn, const struct frame *frame)
 
 	call->request = (struct lnet_request){ .owner = config->owner,
 					       .conn = conn,
+					       .who = &conn->who,
 					       .opcode = (enum opcode)frame->opcode,
 					       .bulk_size = frame->bulk_size,
 					       .reply_room = frame->reply_room,

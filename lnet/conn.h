@@ -82,6 +82,7 @@ struct lnet_conn {
 	char *reason; /* in words */
 
 	struct handshake *handshake;
+	struct identity who;
 	bool probing; /* it ends, with err 0, at the server's greeting */
 	uint64_t round_trip;
 
@@ -100,7 +101,7 @@ struct lnet_conn {
 
 /* conn.c */
 
-/* Returns a reference. */
+/* Returns a reference. handshake_prepare must follow before the caller waits. */
 struct lnet_conn *conn_dial(struct lnet *net, const struct nid *nid, const union address *address);
 /* For a driver, after endpoint_admit. The connection lasts until the driver is stopped. */
 struct lnet_conn *conn_accept(struct listener *listener, const union address *from,
@@ -164,6 +165,8 @@ void outbox_clear(struct lnet_conn *conn);
 
 /* handshake.c */
 
+/* Says what a connection that is being dialed will prove. */
+void handshake_prepare(struct lnet_conn *conn, const struct credential *credential);
 /* The transport of a dialed connection is up. */
 void handshake_start(struct lnet_conn *conn);
 void handshake_take(struct lnet_conn *conn, const struct frame *frame, const uint8_t *body);

@@ -12,6 +12,7 @@ struct lnet *lnet_create(const struct lnet_config *config)
 	struct lnet *net = xcalloc(1, sizeof(*net));
 
 	net->config = *config;
+	credential_of_key(&net->credential, &config->key);
 	list_init(&net->listeners);
 	list_init(&net->conns);
 	list_init(&net->peers);
@@ -19,6 +20,19 @@ struct lnet *lnet_create(const struct lnet_config *config)
 	list_init(&net->registrations);
 	waitq_init(&net->changed);
 	return net;
+}
+
+void lnet_set_credential(struct lnet *net, const struct credential *credential)
+{
+	net->credential = *credential;
+}
+
+void lnet_drop_if(struct lnet *net, lnet_choice *chosen, void *arg, const char *why)
+{
+	list_for_each(conn, &net->conns, struct lnet_conn, link)
+		if (!conn->dialed && lnet_conn_is_open(conn) && chosen(arg, conn, &conn->who))
+			conn_fail(conn, -ECONNRESET, "dropped the connection to %s: %s", conn->name,
+				  why);
 }
 
 int endpoint_cancelled(struct error *error)
@@ -55,6 +69,7 @@ MAY_WAIT void lnet_destroy(struct lnet *net)
 	assert(list_empty(&net->peers));
 	verbs_driver.release(net);
 	OPENSSL_cleanse(&net->config.key, sizeof(net->config.key));
+	OPENSSL_cleanse(&net->credential, sizeof(net->credential));
 	free(net);
 }
 

@@ -9,6 +9,7 @@
 
 struct lnet {
 	struct lnet_config config;
+	struct credential credential;
 	bool stopping;
 	struct list listeners, conns, peers;
 	struct list strangers; /* oldest first */

@@ -13,11 +13,8 @@
  * gets nothing from a server that was computed with a secret.
  */
 #include <openssl/crypto.h>
-#include <openssl/hmac.h>
-#include <openssl/sha.h>
 
 #include "common/counters.h"
-#include "common/log.h"
 #include "common/record.h"
 #include "lnet/conn.h"
 #include "proto/lnet.pb-c.h"
@@ -25,39 +22,16 @@
 #define NONCE_SIZE 32
 #define MAX_CREDITS 1024
 
-/* A credential's first byte says how to read the rest. */
-enum credential_kind {
-	CREDENTIAL_KEY_ID = 1
-};
-
-enum role {
-	ROLE_DIALER = 'D',
-	ROLE_LISTENER = 'L'
-};
-
 struct handshake {
-	const struct key *key; /* NULL if the credential names none */
-	unsigned credits;      /* the other end's */
+	/* The dialer's. A listener looks its secret up only for the proof, to miss no revocation.
+	 */
+	struct credential credential;
+	unsigned credits; /* the other end's */
 	uint64_t greeted_at;
-	/* A byte for the role, then the greetings with their headers. */
+	/* The greetings with their headers. */
 	size_t size;
-	uint8_t transcript[1 + 2 * (FRAME_HEADER_SIZE + FRAME_MAX_HANDSHAKE_BODY)];
+	uint8_t transcript[2 * (FRAME_HEADER_SIZE + FRAME_MAX_HANDSHAKE_BODY)];
 };
-
-static const struct key *find_key(const struct lnet *net, ProtobufCBinaryData credential)
-{
-	const struct key *key = &net->config.key;
-
-	if (credential.len != 1 + KEY_ID_SIZE || credential.data[0] != CREDENTIAL_KEY_ID)
-		return NULL;
-	return memcmp(credential.data + 1, key->id, KEY_ID_SIZE) == 0 ? key : NULL;
-}
-
-static void begin(struct lnet_conn *conn)
-{
-	conn->handshake = xcalloc(1, sizeof(*conn->handshake));
-	conn->handshake->size = 1;
-}
 
 static void record(struct handshake *handshake, const uint8_t *bytes, size_t size)
 {
@@ -66,26 +40,23 @@ static void record(struct handshake *handshake, const uint8_t *bytes, size_t siz
 	handshake->size += size;
 }
 
-static void compute_proof(struct handshake *handshake, enum role role, uint8_t *mac)
+static void compute_proof(const struct handshake *handshake, bool of_dialer, uint8_t *mac)
 {
-	handshake->transcript[0] = (uint8_t)role;
-	if (!HMAC(EVP_sha256(), handshake->key->secret, KEY_SECRET_SIZE, handshake->transcript,
-		  handshake->size, mac, NULL))
-		log_fatal("libcrypto cannot compute HMAC-SHA256; check OpenSSL's configuration");
+	secret_derive(handshake->credential.secret,
+		      of_dialer ? USE_DIALER_PROOF : USE_LISTENER_PROOF, handshake->transcript,
+		      handshake->size, mac);
 }
 
 static void send_greeting(struct lnet_conn *conn)
 {
-	uint8_t nonce[NONCE_SIZE], credential[1 + KEY_ID_SIZE] = { CREDENTIAL_KEY_ID };
+	uint8_t nonce[NONCE_SIZE];
 	Sheen__Greeting greeting = SHEEN__GREETING__INIT;
 
 	random_bytes(nonce, sizeof(nonce));
 	greeting.nonce = (ProtobufCBinaryData){ sizeof(nonce), nonce };
 	greeting.credits = (uint32_t)conn->net->config.settings->net_credits;
-	if (conn->dialed) {
-		memcpy(credential + 1, conn->net->config.key.id, KEY_ID_SIZE);
-		greeting.credential = (ProtobufCBinaryData){ sizeof(credential), credential };
-	}
+	if (conn->dialed)
+		greeting.credential = credential_name(&conn->handshake->credential);
 
 	struct parcel *parcel =
 		parcel_pack(&(struct frame){ .kind = FRAME_GREETING }, &greeting.base);
@@ -96,10 +67,10 @@ static void send_greeting(struct lnet_conn *conn)
 
 static void send_proof(struct lnet_conn *conn)
 {
-	uint8_t mac[SHA256_DIGEST_LENGTH];
+	uint8_t mac[SECRET_SIZE];
 	Sheen__Proof proof = SHEEN__PROOF__INIT;
 
-	compute_proof(conn->handshake, conn->dialed ? ROLE_DIALER : ROLE_LISTENER, mac);
+	compute_proof(conn->handshake, conn->dialed, mac);
 	proof.mac = (ProtobufCBinaryData){ sizeof(mac), mac };
 	outbox_add(conn, parcel_pack(&(struct frame){ .kind = FRAME_PROOF }, &proof.base));
 }
@@ -114,12 +85,17 @@ static void refuse(struct lnet_conn *conn, uint16_t status, const char *why)
 	conn->state = CONN_REFUSED;
 }
 
+void handshake_prepare(struct lnet_conn *conn, const struct credential *credential)
+{
+	conn->handshake = xcalloc(1, sizeof(*conn->handshake));
+	conn->handshake->credential = *credential;
+	conn->who.role = KEY_NONE;
+}
+
 void handshake_start(struct lnet_conn *conn)
 {
 	if (conn_is_ending(conn))
 		return;
-	begin(conn);
-	conn->handshake->key = &conn->net->config.key;
 	conn->handshake->greeted_at = clock_now();
 	conn->state = CONN_AWAITING_GREETING;
 	send_greeting(conn);
@@ -130,7 +106,8 @@ static void take_greeting(struct lnet_conn *conn, const struct frame *frame, con
 	SCOPED(message)
 	Sheen__Greeting *greeting = sheen__greeting__unpack(NULL, frame->body_size, body);
 
-	if (!greeting || greeting->nonce.len != NONCE_SIZE || !greeting->credits) {
+	if (!greeting || greeting->nonce.len != NONCE_SIZE || !greeting->credits ||
+	    greeting->credential.len > CREDENTIAL_MAX_NAME) {
 		conn_malformed(conn, "a malformed greeting");
 		return;
 	}
@@ -140,8 +117,11 @@ static void take_greeting(struct lnet_conn *conn, const struct frame *frame, con
 		return;
 	}
 	if (!conn->dialed) {
-		begin(conn);
-		conn->handshake->key = find_key(conn->net, greeting->credential);
+		struct credential named = { .name_size = greeting->credential.len };
+
+		if (named.name_size)
+			memcpy(named.name, greeting->credential.data, named.name_size);
+		handshake_prepare(conn, &named);
 	}
 	record(conn->handshake, conn->inbox.header, FRAME_HEADER_SIZE);
 	record(conn->handshake, body, frame->body_size);
@@ -155,12 +135,32 @@ static void take_greeting(struct lnet_conn *conn, const struct frame *frame, con
 
 static bool proof_holds(struct lnet_conn *conn, const Sheen__Proof *proof)
 {
-	uint8_t mac[SHA256_DIGEST_LENGTH];
+	uint8_t mac[SECRET_SIZE];
 
-	if (!conn->handshake->key || proof->mac.len != sizeof(mac))
+	if (proof->mac.len != sizeof(mac))
 		return false;
-	compute_proof(conn->handshake, conn->dialed ? ROLE_LISTENER : ROLE_DIALER, mac);
+	compute_proof(conn->handshake, !conn->dialed, mac);
 	return CRYPTO_memcmp(mac, proof->mac.data, sizeof(mac)) == 0;
+}
+
+static int identify(struct lnet_conn *conn)
+{
+	const struct lnet_config *config = &conn->net->config;
+	struct credential *credential = &conn->handshake->credential;
+	ProtobufCBinaryData name = credential_name(credential);
+
+	if (config->identify)
+		return config->identify(config->owner, name, &conn->who, credential->secret);
+	return credential_identify_key(&config->key, name, &conn->who, credential->secret);
+}
+
+static const char *refusal_words(int err)
+{
+	if (err == -EKEYREJECTED)
+		return "it holds no key or ticket of this file system";
+	if (err == -EKEYREVOKED)
+		return "its key was revoked";
+	return err == -EKEYEXPIRED ? "its ticket has expired" : "it cannot be checked yet";
 }
 
 static void take_proof(struct lnet_conn *conn, const struct frame *frame, const uint8_t *body)
@@ -169,10 +169,16 @@ static void take_proof(struct lnet_conn *conn, const struct frame *frame, const 
 
 	if (!proof) {
 		conn_malformed(conn, "a malformed proof");
-	} else if (proof_holds(conn, proof)) {
+		return;
+	}
+
+	int err = conn->dialed ? 0 : identify(conn);
+
+	if (!err && proof_holds(conn, proof)) {
 		if (!conn->dialed)
 			send_proof(conn);
 		conn_open(conn, conn->handshake->credits);
+		OPENSSL_cleanse(conn->handshake, sizeof(*conn->handshake));
 		free(conn->handshake);
 		conn->handshake = NULL;
 	} else if (conn->dialed) {
@@ -182,16 +188,30 @@ static void take_proof(struct lnet_conn *conn, const struct frame *frame, const 
 			  "server of this file system",
 			  conn->name);
 	} else {
-		refuse(conn, EKEYREJECTED, "it does not hold this file system's key");
+		err = err ? err : -EKEYREJECTED;
+		refuse(conn, (uint16_t)-err, refusal_words(err));
 	}
 }
 
 static void take_refusal(struct lnet_conn *conn, const struct frame *frame)
 {
-	if (frame->status == EKEYREJECTED)
-		conn_fail(conn, -EKEYREJECTED,
-			  "%s refused the key; use the key file that was made when its file system "
-			  "was formatted",
+	int err = -frame->status;
+
+	if (err == -EKEYREVOKED)
+		conn_fail(
+			conn, err,
+			"%s refused the key, which was revoked; ask the administrator for another",
+			conn->name);
+	else if (err == -EKEYREJECTED &&
+		 credential_key_id(credential_name(&conn->handshake->credential)))
+		conn_fail(conn, err,
+			  "%s refused the key; use one of its file system, from mkfs.sheen or "
+			  "'sheen key add'",
+			  conn->name);
+	else if (err == -EKEYREJECTED || err == -EKEYEXPIRED)
+		conn_fail(conn, err, "%s refused the ticket; the MDS gives new ones", conn->name);
+	else if (err == -EAGAIN)
+		conn_fail(conn, -ECONNREFUSED, "%s is not ready for connections; see its log",
 			  conn->name);
 	else
 		conn_fail(conn, -ECONNREFUSED, "%s refused the connection: %s; see its log",

@@ -1,5 +1,6 @@
 #include "lnet/key.h"
 
+#include <endian.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <openssl/crypto.h>
@@ -7,9 +8,35 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "common/log.h"
 #include "common/record.h"
+#include "common/text.h"
 #include "proto/lnet.pb-c.h"
+
+uint64_t key_number(const uint8_t *id)
+{
+	uint64_t number;
+
+	memcpy(&number, id, sizeof(number));
+	return be64toh(number);
+}
+
+void key_generate(struct key *key, enum key_role role)
+{
+	do
+		random_bytes(key->id, sizeof(key->id));
+	while (!key_number(key->id));
+	random_bytes(key->secret, sizeof(key->secret));
+	key->role = role;
+}
+
+const char *key_role_name(unsigned role)
+{
+	static const char *const names[] = {
+		[KEY_ADMIN] = "admin", [KEY_SERVER] = "server", [KEY_CLIENT] = "client"
+	};
+
+	return role < ARRAY_SIZE(names) ? names[role] : "unknown";
+}
 
 static int cannot_create(const char *path, int err, struct error *error)
 {
@@ -19,6 +46,11 @@ static int cannot_create(const char *path, int err, struct error *error)
 	return error_set(error, err,
 			 "cannot make the key file %s: %s; name a place that you can write", path,
 			 strerror(-err));
+}
+
+int key_check_absent(const char *path, struct error *error)
+{
+	return access(path, F_OK) ? 0 : cannot_create(path, -EEXIST, error);
 }
 
 static int sync_directory(const char *path)
@@ -38,12 +70,12 @@ static int make_directory(const char *path)
 }
 
 /* Linking, unlike renaming, never replaces a key that is there. */
-static int write_and_link(struct key *key, const char *draft, const char *path)
+static int write_and_link(const struct key *key, const char *draft, const char *path)
 {
 	Sheen__KeyFile file = SHEEN__KEY_FILE__INIT;
 
-	file.id = (ProtobufCBinaryData){ sizeof(key->id), key->id };
-	file.secret = (ProtobufCBinaryData){ sizeof(key->secret), key->secret };
+	file.id = (ProtobufCBinaryData){ sizeof(key->id), (uint8_t *)key->id };
+	file.secret = (ProtobufCBinaryData){ sizeof(key->secret), (uint8_t *)key->secret };
 	file.role = key->role;
 
 	int err = record_write_file(draft, &file.base, NULL);
@@ -57,7 +89,7 @@ static int write_and_link(struct key *key, const char *draft, const char *path)
 	return !err && link(draft, path) ? -errno : err;
 }
 
-int key_create(struct key *key, const char *path, struct error *error)
+int key_save(const struct key *key, const char *path, struct error *error)
 {
 	SCOPED(heap) char *copy = xstrdup(path);
 	const char *parent = dirname(copy);
@@ -72,15 +104,18 @@ int key_create(struct key *key, const char *path, struct error *error)
 
 	SCOPED(heap) char *draft = xasprintf("%s/key", shelter);
 
-	random_bytes(key->id, sizeof(key->id));
-	random_bytes(key->secret, sizeof(key->secret));
-	key->role = KEY_ADMIN;
 	err = write_and_link(key, draft, path);
 	unlink(draft);
 	rmdir(shelter);
 	if (!err)
 		err = sync_directory(parent);
 	return err ? cannot_create(path, err, error) : 0;
+}
+
+int key_create(struct key *key, const char *path, struct error *error)
+{
+	key_generate(key, KEY_ADMIN);
+	return key_save(key, path, error);
 }
 
 static int not_a_key(const char *path, struct error *error)
@@ -113,8 +148,8 @@ int key_load(struct key *key, const char *path, struct error *error)
 	if (file->id.len != KEY_ID_SIZE || file->secret.len != KEY_SECRET_SIZE ||
 	    file->role > KEY_CLIENT)
 		return not_a_key(path, error);
-	if (status.st_mode & (S_IROTH | S_IWOTH))
-		log_warning("the key file %s is open to every user; run chmod 600 on it", path);
+	if (error && status.st_mode & (S_IRGRP | S_IWGRP | S_IROTH | S_IWOTH))
+		text_complain("the key file %s is open to other users; run chmod 600 on it", path);
 	memcpy(key->id, file->id.data, KEY_ID_SIZE);
 	memcpy(key->secret, file->secret.data, KEY_SECRET_SIZE);
 	key->role = (enum key_role)file->role;

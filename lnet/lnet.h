@@ -4,7 +4,7 @@
  * An endpoint belongs to the loop that made it, as do its peers, connections and requests; only
  * that loop's fibers may use them. Either end of a connection may call the other, many calls are in
  * flight at once, and each request is served in a fiber of its own. Nothing but the handshake is
- * parsed until the other end has proved the key. A malformed message ends its connection.
+ * parsed until the other end has proved a key or a ticket. A malformed message ends its connection.
  *
  * Handlers start in the order in which their calls arrived, but for an urgent call passing an
  * ordinary one that waits for its bulk data, or the reverse. The caller of a reply runs before the
@@ -19,7 +19,7 @@
 
 #include "common/buf.h"
 #include "common/settings.h"
-#include "lnet/key.h"
+#include "lnet/credential.h"
 #include "lnet/nid.h"
 #include "proto/ops.h"
 
@@ -35,6 +35,7 @@ struct lnet_conn;
 struct lnet_request {
 	void *owner; /* from lnet_config */
 	struct lnet_conn *conn;
+	struct identity *who; /* as the handshake proved it; it belongs to the connection */
 	enum opcode opcode;
 	const void *in;	  /* the request message of that opcode */
 	struct buf *bulk; /* what the caller sent, from the buffer's start; or NULL */
@@ -46,7 +47,7 @@ struct lnet_request {
 
 struct lnet_config {
 	const struct settings *settings; /* must outlive the endpoint, as must the pool */
-	struct key key;
+	struct key key;	       /* what it proves when it dials, until lnet_set_credential */
 	struct buf_pool *pool; /* NULL if it neither sends nor takes bulk data */
 	void *owner;
 	/*
@@ -55,6 +56,12 @@ struct lnet_config {
 	 * first.
 	 */
 	MAY_WAIT int (*serve)(struct lnet_request *request);
+	/*
+	 * Optional: who a dialer's credential stands for, and the secret that it must prove. An
+	 * error is sent as the refusal. Without it only `key` is accepted. Must not wait.
+	 */
+	int (*identify)(void *owner, ProtobufCBinaryData name, struct identity *who,
+			uint8_t *secret);
 	/* Optional: a connection that had passed its handshake has ended. Must not wait. */
 	void (*closed)(void *owner, struct lnet_conn *conn);
 };
@@ -67,6 +74,13 @@ struct lnet *lnet_create(const struct lnet_config *config);
 MAY_WAIT void lnet_shutdown(struct lnet *net);
 /* Shuts down if need be, waits for the handlers, and frees. Peers must have been freed. */
 MAY_WAIT void lnet_destroy(struct lnet *net);
+
+/* What it proves on the connections that it dials from now on. */
+void lnet_set_credential(struct lnet *net, const struct credential *credential);
+
+typedef bool lnet_choice(void *arg, const struct lnet_conn *conn, const struct identity *who);
+/* Ends each open connection that the other end dialed and that is @chosen. Does not wait. */
+void lnet_drop_if(struct lnet *net, lnet_choice *chosen, void *arg, const char *why);
 
 /* Listens on @nid. A port of 0 is replaced by the one chosen. "[::]" takes IPv4 too. */
 MAY_WAIT int lnet_listen(struct lnet *net, struct nid *nid, struct error *error);
@@ -123,14 +137,17 @@ const char *lnet_conn_name(const struct lnet_conn *conn);
 struct lnet_peer *lnet_peer_new(struct lnet *net, const struct nid_list *nids);
 /* If the NIDs differ, the connection is dropped. */
 void lnet_peer_set_nids(struct lnet_peer *peer, const struct nid_list *nids);
+/* In place of the endpoint's. A connection that was made for another client is dropped. */
+void lnet_peer_set_credential(struct lnet_peer *peer, const struct credential *credential);
 /* No call may be running on it. `closed` may run for its connection after this has returned. */
 MAY_WAIT void lnet_peer_free(struct lnet_peer *peer);
 /* As lnet_conn_call, connecting first if need be. */
 MAY_WAIT int lnet_peer_call(struct lnet_peer *peer, struct lnet_call *call);
 /*
  * Whether an unanswered call failed for a cause that waiting will not mend: a refused key
- * (-EKEYREJECTED), a newer protocol (-EPROTONOSUPPORT), no RDMA device (-ENODEV), too little locked
- * memory (-ENOMEM), a message past the limits (-EMSGSIZE), or bulk data outside the pool (-EFAULT).
+ * (-EKEYREJECTED, -EKEYREVOKED), a newer protocol (-EPROTONOSUPPORT), no RDMA device (-ENODEV), too
+ * little locked memory (-ENOMEM), a message past the limits (-EMSGSIZE), or bulk data outside the
+ * pool (-EFAULT).
  */
 bool lnet_error_is_lasting(int err);
 

@@ -7,10 +7,15 @@
 #define FIRST_PAUSE (10 * MSEC)
 #define LONGEST_PAUSE (500 * MSEC)
 
+static bool is_verdict(int err)
+{
+	return err == -EKEYREJECTED || err == -EKEYREVOKED || err == -EPROTONOSUPPORT;
+}
+
 bool lnet_error_is_lasting(int err)
 {
-	return err == -EKEYREJECTED || err == -EPROTONOSUPPORT || err == -ENODEV ||
-	       err == -ENOMEM || err == -EMSGSIZE || err == -EFAULT;
+	return is_verdict(err) || err == -ENODEV || err == -ENOMEM || err == -EMSGSIZE ||
+	       err == -EFAULT;
 }
 
 struct lnet_peer *lnet_peer_new(struct lnet *net, const struct nid_list *nids)
@@ -34,15 +39,29 @@ static void drop_conn(struct lnet_peer *peer, const char *why)
 	peer->conn = NULL;
 }
 
+static void start_afresh(struct lnet_peer *peer, const char *why)
+{
+	peer->stale = true;
+	peer->pause = peer->retry_at = 0;
+	drop_conn(peer, why);
+	waitq_wake_all(&peer->changed);
+}
+
 void lnet_peer_set_nids(struct lnet_peer *peer, const struct nid_list *nids)
 {
 	if (nid_list_equal(&peer->nids, nids))
 		return;
 	peer->nids = *nids;
-	peer->stale = true;
-	peer->pause = peer->retry_at = 0;
-	drop_conn(peer, "the server has moved");
-	waitq_wake_all(&peer->changed);
+	start_afresh(peer, "the server has moved");
+}
+
+void lnet_peer_set_credential(struct lnet_peer *peer, const struct credential *credential)
+{
+	if (!peer->credential)
+		peer->credential = xmemdup(&peer->net->credential, sizeof(*credential));
+	if (peer->credential->client != credential->client)
+		start_afresh(peer, "this client has a new id");
+	*peer->credential = *credential;
 }
 
 MAY_WAIT void lnet_peer_free(struct lnet_peer *peer)
@@ -55,6 +74,7 @@ MAY_WAIT void lnet_peer_free(struct lnet_peer *peer)
 	while (peer->dialing)
 		waitq_wait(&peer->changed, NEVER);
 	list_remove(&peer->link);
+	free(peer->credential);
 	free(peer);
 }
 
@@ -86,7 +106,7 @@ static MAY_WAIT int await_handshake(struct lnet_conn *conn, uint64_t deadline, s
  */
 static int weight(int err)
 {
-	if (err == -EKEYREJECTED || err == -EPROTONOSUPPORT)
+	if (is_verdict(err) || err == -EKEYEXPIRED)
 		return 3;
 	return lnet_error_is_lasting(err) ? 1 : 2;
 }
@@ -111,6 +131,8 @@ static MAY_WAIT int try_address(struct lnet_peer *peer, const struct nid *nid,
 	do {
 		struct lnet_conn *conn = conn_dial(peer->net, nid, address);
 
+		handshake_prepare(conn,
+				  peer->credential ? peer->credential : &peer->net->credential);
 		peer->conn = lnet_conn_get(conn);
 		err = await_handshake(conn, NEVER, error);
 		lnet_conn_put(conn);
@@ -252,6 +274,7 @@ MAY_WAIT int lnet_probe(struct lnet *net, const struct nid *nid, uint64_t deadli
 
 		struct lnet_conn *conn = conn_dial(net, nid, &addresses.at[i]);
 
+		handshake_prepare(conn, &net->credential);
 		conn->probing = true;
 		err = await_handshake(conn, deadline ? deadline : NEVER, error);
 		if (round_trip)

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "mds/inode.h"
+#include "mds/keyring.h"
 
 static struct store_change put(const struct record_key *key, ProtobufCMessage *record)
 {
@@ -13,8 +14,56 @@ static struct store_change put(const struct record_key *key, ProtobufCMessage *r
 	return change;
 }
 
-int mds_format(const char *dir, struct error *error)
+/* Writes the changes, frees their values and closes the store. */
+static int finish(struct store *store, const char *dir, struct store_change *changes, size_t count,
+		  struct error *error)
 {
+	int err = store->batch(store, changes, count);
+
+	store->close(store);
+	for (size_t i = 0; i < count; i++)
+		free((void *)changes[i].value.data);
+	if (err)
+		return error_set(error, err, "%s: cannot write the metadata store: %s", dir,
+				 strerror(-err));
+	return 0;
+}
+
+/* Sets @place, to which the change points. */
+static struct store_change put_key(struct record_key *place, const struct key *key,
+				   const char *name)
+{
+	Sheen__Rights rights = SHEEN__RIGHTS__INIT;
+
+	rights.role = KEY_ADMIN;
+
+	SCOPED(message) Sheen__KeyRecord *record = keyring_new_record(key, &rights, name);
+
+	*place = record_key_1(TAG_KEY, key_number(key->id));
+	return put(place, &record->base);
+}
+
+int mds_add_admin_key(const char *dir, const struct key *key, const char *name, struct error *error)
+{
+	struct store *store;
+	struct record_key place;
+	int err = store_open_rocksdb(&store, dir, false, MIB, error);
+
+	if (err)
+		return err;
+
+	struct store_change change = put_key(&place, key, name);
+
+	return finish(store, dir, &change, 1, error);
+}
+
+int mds_format(const char *dir, const struct key *key, struct error *error)
+{
+	/* The store holds every key's secret. */
+	if (chmod(dir, 0700))
+		return error_set(error, -errno, "cannot make %s private: %m; run as its owner",
+				 dir);
+
 	struct store *store;
 	int err = store_open_rocksdb(&store, dir, true, MIB, error);
 
@@ -39,16 +88,15 @@ int mds_format(const char *dir, struct error *error)
 	root->nlink = 2;
 	root->change = 1;
 
-	struct record_key keys[] = { record_key(0, TAG_SUPERBLOCK),
-				     record_key(INODE_ROOT, TAG_INODE) };
-	struct store_change changes[] = { put(&keys[0], &super.base), put(&keys[1], &root->base) };
+	struct key issuer = { .id = { KEYRING_ISSUER } };
 
-	err = store->batch(store, changes, ARRAY_SIZE(changes));
-	store->close(store);
-	for (size_t i = 0; i < ARRAY_SIZE(changes); i++)
-		free((void *)changes[i].value.data);
-	if (err)
-		return error_set(error, err, "%s: cannot write the metadata store: %s", dir,
-				 strerror(-err));
-	return 0;
+	random_bytes(issuer.secret, sizeof(issuer.secret));
+
+	struct record_key keys[4] = { record_key(0, TAG_SUPERBLOCK),
+				      record_key(INODE_ROOT, TAG_INODE) };
+	struct store_change changes[] = { put(&keys[0], &super.base), put(&keys[1], &root->base),
+					  put_key(&keys[2], &issuer, ""),
+					  put_key(&keys[3], key, "mkfs") };
+
+	return finish(store, dir, changes, ARRAY_SIZE(changes), error);
 }

@@ -1,10 +1,13 @@
-/* Making a new MDT. */
+/* Making a new MDT, and changing one that is not being served. Neither needs a loop. */
 #pragma once
 
-#include "common/base.h"
+#include "lnet/key.h"
 
 /*
- * Makes the store, with an empty root directory owned by the caller, in the existing directory
- * @dir. Needs no loop. The caller writes the label afterwards.
+ * Makes the store in the existing directory @dir, with an empty root directory owned by the caller
+ * and @key for its admin key. The caller writes the label afterwards.
  */
-int mds_format(const char *dir, struct error *error);
+int mds_format(const char *dir, const struct key *key, struct error *error);
+/* Makes @key one more admin key. The caller has locked the target. */
+int mds_add_admin_key(const char *dir, const struct key *key, const char *name,
+		      struct error *error);

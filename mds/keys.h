@@ -13,6 +13,7 @@
  *	0   'W' client ino       MarkRecord: the client may have sent data that it has not committed
  *	0   'O' ino              MarkRecord: an orphan, which has no name but may be open
  *	0   'J' id               JobRecord
+ *	0   'K' number           KeyRecord; that of number 0 holds the secret that signs tickets
  */
 #pragma once
 
@@ -33,6 +34,7 @@ enum record_tag {
 	TAG_WRITER = 'W',
 	TAG_ORPHAN = 'O',
 	TAG_JOB = 'J',
+	TAG_KEY = 'K',
 };
 
 #define RECORD_KEY_PREFIX 9

@@ -6,7 +6,7 @@
 #include "common/loop.h"
 #include "common/target.h"
 #include "common/text.h"
-#include "mds/mds.h"
+#include "mds/keyring.h"
 
 static const char usage[] =
 	"usage: sheen-mds [FLAG...] DIR\n"
@@ -16,7 +16,7 @@ static const char usage[] =
 struct server {
 	struct daemon_options options;
 	struct mds mds;
-	struct key key;
+	uint64_t named_key; /* the number of the one given by --key, or 0 */
 	struct error error;
 	int err;
 };
@@ -64,7 +64,7 @@ static void run(void *arg)
 {
 	struct server *server = arg;
 	struct mds *mds = &server->mds;
-	int err = mds_open(mds, &server->key, &server->error);
+	int err = mds_open(mds, &server->error);
 
 	if (!err)
 		err = start_listening(mds, &server->error);
@@ -73,12 +73,30 @@ static void run(void *arg)
 	if (!err) {
 		log_info("serving %s at %s, epoch %" PRIu64,
 			 target_name(mds->label->fsname, true, 0).text, mds->nids, mds->epoch);
+		if (server->named_key && !keyring_secret(mds, server->named_key))
+			log_warning("%s is revoked, or is not a key of this file system",
+				    server->options.key_file);
 		mds_start(mds);
 		daemon_wait_for_stop();
 		log_info("stopping");
 	}
 	mds_close(mds);
 	server->err = err;
+}
+
+/* The MDS has its keys in its store, and needs no file. One that is named must still be a key. */
+static int read_named_key(struct server *server)
+{
+	struct key key;
+
+	if (!server->options.key_file)
+		return 0;
+
+	int err = key_load(&key, server->options.key_file, &server->error);
+
+	if (!err)
+		server->named_key = key_number(key.id);
+	return err;
 }
 
 static int serve(struct server *server)
@@ -103,8 +121,7 @@ static int serve(struct server *server)
 	if (!label->is_mdt)
 		return error_set(error, -EINVAL, "%s is an OST; serve it with sheen-oss", dir);
 
-	err = key_load(&server->key, options->key_file ? options->key_file : label->key_file,
-		       error);
+	err = read_named_key(server);
 	if (!err)
 		err = loop_create(&loop, error);
 	if (err)

@@ -169,7 +169,7 @@ static void retire(struct mds *mds, struct ost *ost)
 	save(mds, ost);
 }
 
-static Sheen__TargetRecord *record_of(const Sheen__Register *in, uint32_t id)
+static Sheen__TargetRecord *record_of(const Sheen__Register *in, uint64_t key, uint32_t id)
 {
 	Sheen__TargetRecord record = SHEEN__TARGET_RECORD__INIT;
 	Sheen__Target target = SHEEN__TARGET__INIT;
@@ -182,6 +182,7 @@ static Sheen__TargetRecord *record_of(const Sheen__Register *in, uint32_t id)
 	target.space = in->space;
 	record.uuid = in->uuid;
 	record.target = &target;
+	record.key = key;
 	return message_copy(&record.base);
 }
 
@@ -192,7 +193,8 @@ static const char *state_words(Sheen__TargetState state)
 	return state == SHEEN__TARGET_STATE__TARGET_STATE_DOWN ? "is down" : "has failed";
 }
 
-int map_register(struct mds *mds, const Sheen__Register *in, uint32_t *id, struct error *error)
+int map_register(struct mds *mds, const Sheen__Register *in, uint64_t key, uint32_t *id,
+		 struct error *error)
 {
 	struct ost *ost = find_uuid(mds, in);
 	struct nid_list nids;
@@ -216,16 +218,16 @@ int map_register(struct mds *mds, const Sheen__Register *in, uint32_t *id, struc
 		const Sheen__Target *old = ost->record->target;
 
 		changed = old->state != in->state || strcmp(old->nids, in->nids) != 0 ||
-			  strcmp(old->domain, in->domain) != 0;
+			  strcmp(old->domain, in->domain) != 0 || ost->record->key != key;
 		message_free(ost->record);
-		ost->record = record_of(in, *id);
+		ost->record = record_of(in, key, *id);
 		ost->heard = clock_now();
 		lnet_peer_set_nids(ost->peer, &nids);
 	} else {
 		if (map_find_index(mds, in->index))
 			retire(mds, map_find_index(mds, in->index));
 		*id = forgotten ? in->id : mds->super->next_target++;
-		ost = add_ost(mds, record_of(in, *id), &nids);
+		ost = add_ost(mds, record_of(in, key, *id), &nids);
 	}
 	if (changed) {
 		log_info("%s %s at %s", name_of(mds, in->index).text, state_words(in->state),

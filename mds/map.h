@@ -23,4 +23,5 @@ struct ost *map_find(struct mds *mds, uint64_t id);
 struct ost *map_find_index(struct mds *mds, uint32_t index);
 
 /* Takes a first registration or a heartbeat. *id is 0 for a check of a new target. */
-int map_register(struct mds *mds, const Sheen__Register *in, uint32_t *id, struct error *error);
+int map_register(struct mds *mds, const Sheen__Register *in, uint64_t key, uint32_t *id,
+		 struct error *error);

@@ -5,6 +5,7 @@
 #include "mds/dir.h"
 #include "mds/inode.h"
 #include "mds/jobs.h"
+#include "mds/keyring.h"
 #include "mds/lease.h"
 #include "mds/locks.h"
 #include "mds/map.h"
@@ -70,7 +71,7 @@ uint64_t mds_new_id(struct mds *mds)
 static MAY_WAIT int load(struct mds *mds)
 {
 	static int (*const steps[])(struct mds *) = {
-		dir_init, map_load, session_load, lease_load, jobs_load,
+		dir_init, keyring_load, map_load, session_load, lease_load, jobs_load,
 	};
 	int err = journal_get(&mds->journal, record_key(0, TAG_SUPERBLOCK),
 			      &sheen__superblock__descriptor, &mds->super);
@@ -80,7 +81,7 @@ static MAY_WAIT int load(struct mds *mds)
 	return err;
 }
 
-MAY_WAIT int mds_open(struct mds *mds, const struct key *key, struct error *error)
+MAY_WAIT int mds_open(struct mds *mds, struct error *error)
 {
 	struct store *store;
 
@@ -98,8 +99,10 @@ MAY_WAIT int mds_open(struct mds *mds, const struct key *key, struct error *erro
 	mds->epoch = store->epoch;
 	mds->locks = locks_create();
 	journal_init(&mds->journal, store);
-	mds->net = lnet_create(&(struct lnet_config){
-		.settings = mds->settings, .key = *key, .owner = mds, .serve = service_serve });
+	mds->net = lnet_create(&(struct lnet_config){ .settings = mds->settings,
+						      .owner = mds,
+						      .serve = service_serve,
+						      .identify = keyring_identify });
 
 	err = load(mds);
 	if (err)
@@ -168,6 +171,7 @@ MAY_WAIT void mds_close(struct mds *mds)
 	journal_drain(&mds->journal);
 	inode_free_all(mds);
 	dir_free(mds);
+	keyring_free(mds);
 	message_free(mds->super);
 	mds->journal.store->close(mds->journal.store);
 	free(mds->nids);

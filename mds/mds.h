@@ -42,6 +42,10 @@ struct mds {
 
 	struct lock_table *locks;
 
+	/* mds/keyring.c */
+	struct tree keys;
+	size_t key_count;
+
 	/* mds/session.c */
 	struct tree sessions;
 	uint32_t session_count, absent_sessions;
@@ -73,7 +77,7 @@ struct mds {
 };
 
 /* Reads the store's state into a zeroed @mds whose first three fields are set. */
-MAY_WAIT int mds_open(struct mds *mds, const struct key *key, struct error *error);
+MAY_WAIT int mds_open(struct mds *mds, struct error *error);
 /* Begins the background work; call it once listening. */
 void mds_start(struct mds *mds);
 /* Stops and frees, after mds_open succeeded or failed. */

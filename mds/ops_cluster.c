@@ -5,6 +5,7 @@
 #include "common/counters.h"
 #include "common/offload.h"
 #include "mds/dir.h"
+#include "mds/keyring.h"
 #include "mds/map.h"
 #include "mds/service.h"
 
@@ -18,16 +19,23 @@ MAY_WAIT int mds_register(struct txn *txn, const void *message)
 	const Sheen__Register *in = message;
 	struct mds *mds = txn->mds;
 	Sheen__RegisterReply reply = SHEEN__REGISTER_REPLY__INIT;
-	int err = map_register(mds, in, &reply.id, txn->request->error);
+	uint64_t key = txn->request->who->key;
+	int err = map_register(mds, in, key, &reply.id, txn->request->error);
 
 	if (err)
 		return err;
 
 	Sheen__Fence fence = session_fence(mds);
+	SCOPED(heap) uint64_t *revoked = NULL;
+	uint8_t issuer[SECRET_SEALED_SIZE];
 
 	reply.fs_uuid = mds->label->uuid;
 	reply.epoch = mds->epoch;
 	reply.fence = in->fence_map == fence.map ? NULL : &fence;
+	if (reply.fence)
+		reply.revoked = revoked = keyring_list_revoked(mds, &reply.n_revoked);
+	reply.issuer = keyring_seal_issuer(mds, key, issuer);
+	reply.time = clock_wall();
 	txn_reply(txn, &reply.base);
 	txn_await_journal(txn);
 	return 0;
@@ -129,6 +137,7 @@ MAY_WAIT int mds_mount(struct txn *txn, const void *message)
 	const Sheen__Mount *in = message;
 	struct mds *mds = txn->mds;
 	struct error *error = txn->request->error;
+	const struct identity *who = txn->request->who;
 	Sheen__MountReply reply = SHEEN__MOUNT_REPLY__INIT;
 
 	if (strcmp(in->fsname, mds->label->fsname) != 0)
@@ -141,6 +150,8 @@ MAY_WAIT int mds_mount(struct txn *txn, const void *message)
 
 	int err = find_subdirectory(txn, in->subdir, &reply.root);
 
+	if (!keyring_secret(mds, who->key))
+		return service_refuse_revoked(txn);
 	/* It may be in the log of a client that has yet to say what it owns. */
 	if (err == -ENOENT && mds->recovering)
 		return error_set(error, -ECANCELED,
@@ -152,12 +163,15 @@ MAY_WAIT int mds_mount(struct txn *txn, const void *message)
 			"it first",
 			in->fsname, strerror(-err));
 
-	struct session *session = session_begin(mds, in);
+	struct session *session = session_begin(mds, in, who->key);
+	SCOPED(message) Sheen__SealedTicket *ticket = keyring_issue(mds, who, session->node.key);
 
 	/* It may be a repeat from before a restart, by a client that holds nothing yet. */
 	session_reclaimed(mds, session);
 	session_heard(session, txn->request->conn, false);
 	reply.client = session->node.key;
+	reply.rights = keyring_find(mds, who->key)->record->rights;
+	reply.ticket = ticket;
 	reply.epoch = mds->epoch;
 	reply.timeout = mds->settings->mds_client_timeout;
 	reply.fs_uuid = mds->label->uuid;
@@ -166,20 +180,30 @@ MAY_WAIT int mds_mount(struct txn *txn, const void *message)
 	return 0;
 }
 
-MAY_WAIT int mds_renew(struct txn *txn, const void *message)
+static int reply_for_session(struct txn *txn, Sheen__SealedTicket *ticket)
 {
 	Sheen__SessionReply reply = SHEEN__SESSION_REPLY__INIT;
 
 	reply.map = txn->mds->super->map;
+	reply.ticket = ticket;
 	txn_reply(txn, &reply.base);
 	txn_await_journal(txn);
 	return 0;
 }
 
+MAY_WAIT int mds_renew(struct txn *txn, const void *message)
+{
+	SCOPED(message)
+	Sheen__SealedTicket *ticket =
+		keyring_issue(txn->mds, txn->request->who, txn->session->node.key);
+
+	return reply_for_session(txn, ticket);
+}
+
 MAY_WAIT int mds_unmount(struct txn *txn, const void *message)
 {
 	session_end(txn->mds, txn->session);
-	return mds_renew(txn, message);
+	return reply_for_session(txn, NULL);
 }
 
 MAY_WAIT int mds_reclaim(struct txn *txn, const void *message)

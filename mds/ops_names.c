@@ -157,7 +157,7 @@ MAY_WAIT int mds_create(struct txn *txn, const void *message)
 	holder->lease->uncovered = true;
 	if (in->write)
 		lease_grant_range(mds, holder, RANGE_ALL, true, &txn->grant);
-	txn->grant.owned = txn->entry || is_directory(child);
+	txn->grant.owned = txn->entry || (is_directory(child) && !txn->request->who->root_squash);
 	if (txn->grant.owned)
 		lease_grant_ownership(mds, holder, is_directory(child));
 	return 0;

@@ -1,6 +1,8 @@
 #include "mds/service.h"
 
 #include "mds/answers.h"
+#include "mds/keyring.h"
+#include "mds/rights.h"
 
 enum trait {
 	IN_SESSION = 1 << 0,
@@ -16,30 +18,36 @@ enum trait {
 	CUTS = 1 << 5,
 	/* Needs an admin key. */
 	ADMIN = 1 << 6,
+	/* Needs a server or an admin key. */
+	SERVER = 1 << 7,
+	/* Open to every role. A call with none of these three needs a client or an admin key. */
+	ANYBODY = 1 << 8,
+	/* Refused to a read-only key, as is any call that is made ONCE. */
+	CHANGES = 1 << 9,
 };
 
 static const struct {
 	service_handler *handle;
 	unsigned traits;
 } calls[OP_LIMIT] = {
-	[OP_REGISTER] = { mds_register, IN_RECOVERY },
-	[OP_STATUS] = { mds_status, IN_RECOVERY },
+	[OP_REGISTER] = { mds_register, SERVER | IN_RECOVERY },
+	[OP_STATUS] = { mds_status, ANYBODY | IN_RECOVERY },
 	[OP_MOUNT] = { mds_mount, IN_RECOVERY },
 	[OP_RENEW] = { mds_renew, IN_SESSION | IN_RECOVERY },
 	[OP_UNMOUNT] = { mds_unmount, IN_SESSION | IN_RECOVERY },
 	[OP_RECLAIM] = { mds_reclaim, IN_SESSION | IN_RECOVERY | RECLAIMS },
 	[OP_RELEASE] = { mds_release, IN_SESSION | IN_RECOVERY },
 	[OP_COMMIT] = { mds_commit, IN_SESSION | IN_RECOVERY | ONCE },
-	[OP_EXTEND] = { mds_extend, IN_SESSION | IN_RECOVERY },
+	[OP_EXTEND] = { mds_extend, IN_SESSION | IN_RECOVERY | CHANGES },
 	[OP_ACQUIRE] = { mds_acquire, IN_SESSION | GRANTS },
 	[OP_LOOKUP] = { mds_lookup, IN_SESSION },
 	[OP_GETATTR] = { mds_getattr, IN_SESSION },
 	[OP_SYNC] = { mds_sync, IN_SESSION },
 	[OP_READDIR] = { mds_readdir, IN_SESSION },
 	[OP_DEFAULT_LAYOUT] = { mds_default_layout, IN_SESSION },
-	[OP_ACCESS] = { mds_access, IN_SESSION },
-	[OP_LOG] = { mds_log, IN_SESSION },
-	[OP_RESERVE] = { mds_reserve, IN_SESSION },
+	[OP_ACCESS] = { mds_access, IN_SESSION | CHANGES },
+	[OP_LOG] = { mds_log, IN_SESSION | CHANGES },
+	[OP_RESERVE] = { mds_reserve, IN_SESSION | CHANGES },
 	[OP_CREATE] = { mds_create, IN_SESSION | ONCE },
 	[OP_REMOVE] = { mds_remove, IN_SESSION | ONCE },
 	[OP_LINK] = { mds_link, IN_SESSION | ONCE },
@@ -62,18 +70,53 @@ static const struct {
 	[OP_SCRUB] = { mds_scrub, ADMIN },
 	[OP_FIND] = { mds_find, IN_SESSION },
 	[OP_BACKUP] = { mds_backup, ADMIN },
-	[OP_MAKE_ROOM] = { mds_make_room, IN_SESSION },
+	[OP_MAKE_ROOM] = { mds_make_room, IN_SESSION | CHANGES },
 };
+
+int service_refuse_revoked(struct txn *txn)
+{
+	txn_await_journal(txn);
+	return error_set(txn->request->error, -EKEYREVOKED,
+			 "the key was revoked; ask the administrator for another");
+}
+
+static bool role_allows(enum key_role role, unsigned traits)
+{
+	if (role == KEY_CLIENT)
+		return !(traits & (ADMIN | SERVER));
+	return role == KEY_ADMIN || (role == KEY_SERVER && (traits & (SERVER | ANYBODY)));
+}
+
+static int check_key(struct txn *txn, unsigned traits)
+{
+	const struct lnet_request *request = txn->request;
+	const struct identity *who = request->who;
+
+	if (!role_allows(who->role, traits))
+		return error_set(request->error, -EPERM, "that is a %s key; use %s key",
+				 key_role_name(who->role),
+				 traits & ADMIN	   ? "an admin"
+				 : traits & SERVER ? "a server or an admin"
+						   : "a client or an admin");
+	if (!keyring_secret(txn->mds, who->key))
+		return service_refuse_revoked(txn);
+	if (!who->read_only)
+		return 0;
+	return traits & (ONCE | CHANGES) ? -EROFS : rights_check_read_only(request);
+}
 
 static MAY_WAIT int admit(struct txn *txn, unsigned traits)
 {
 	struct mds *mds = txn->mds;
 	const struct lnet_request *request = txn->request;
+	int err = check_key(txn, traits);
 
+	if (err)
+		return err;
 	if (traits & IN_SESSION) {
 		struct session *session = session_find(mds, txn->context->client);
 
-		if (!session) {
+		if (!session || session->record->key != request->who->key) {
 			txn_await_journal(txn);
 			return -ESHUTDOWN;
 		}
@@ -86,14 +129,19 @@ static MAY_WAIT int admit(struct txn *txn, unsigned traits)
 		waitq_wait(&mds->state_changed, NEVER);
 	if (txn->session)
 		return txn_check(txn);
-	return mds->stopping ? -ECANCELED : 0;
+	/* The key may have been revoked during the wait, which would have ended a session. */
+	return mds->stopping ? -ECANCELED : check_key(txn, traits);
 }
 
 static MAY_WAIT int run_handler(struct txn *txn)
 {
 	const struct lnet_request *request = txn->request;
-	int err = calls[request->opcode].handle(txn, request->in);
+	int err = request->who->root_squash ? rights_check_squashed(txn) : 0;
 
+	if (err)
+		txn_await_journal(txn);
+	else
+		err = calls[request->opcode].handle(txn, request->in);
 	if (!err && !txn->reply)
 		txn->reply = txn_build_reply(txn);
 	return err;
@@ -151,9 +199,8 @@ MAY_WAIT int service_serve(struct lnet_request *request)
 	if (mds->stopping)
 		return -ECANCELED;
 
-	Sheen__Context none = SHEEN__CONTEXT__INIT;
-	const Sheen__Context *context = *op_context(request->in);
-	struct txn txn = txn_begin(request, context ? context : &none);
+	Sheen__Context context = rights_context(request);
+	struct txn txn = txn_begin(request, &context);
 
 	session_note_request(mds, request->opcode);
 	mds->tasks++;

@@ -5,6 +5,9 @@
 
 MAY_WAIT int service_serve(struct lnet_request *request);
 
+/* The answer for a key that has been revoked since it connected. */
+int service_refuse_revoked(struct txn *txn);
+
 typedef MAY_WAIT int service_handler(struct txn *txn, const void *message);
 
 /* mds/ops_cluster.c */

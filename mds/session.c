@@ -149,12 +149,14 @@ static bool is_instance(const struct session *session, ProtobufCBinaryData insta
 	return own.len == instance.len && !memcmp(own.data, instance.data, own.len);
 }
 
-struct session *session_begin(struct mds *mds, const Sheen__Mount *in)
+struct session *session_begin(struct mds *mds, const Sheen__Mount *in, uint64_t key)
 {
 	struct session *session;
 
 	for (uint64_t id = 0; (session = first_from(mds, id + 1));) {
 		id = session->node.key;
+		if (session->record->key != key)
+			continue;
 		if (is_instance(session, in->instance))
 			return session;
 		if (!strcmp(session->record->name, in->name) && !is_connected(session))
@@ -165,6 +167,7 @@ struct session *session_begin(struct mds *mds, const Sheen__Mount *in)
 
 	record.name = in->name;
 	record.instance = in->instance;
+	record.key = key;
 	session = add_session(mds, mds_new_id(mds), message_copy(&record.base));
 	session_save(mds, session);
 	log_info("client %" PRIu64 " (%s) joined", session->node.key, in->name);

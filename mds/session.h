@@ -40,8 +40,8 @@ void session_heard(struct session *session, struct lnet_conn *conn, bool prefer)
  */
 void session_note_request(struct mds *mds, enum opcode opcode);
 
-/* The session of a mount, made if this is not a repeat. */
-struct session *session_begin(struct mds *mds, const Sheen__Mount *in);
+/* The session of a mount, made if this is not a repeat. It touches none of another @key. */
+struct session *session_begin(struct mds *mds, const Sheen__Mount *in, uint64_t key);
 void session_reclaimed(struct mds *mds, struct session *session);
 void session_save(struct mds *mds, struct session *session);
 void session_evict(struct mds *mds, struct session *session, const char *why);

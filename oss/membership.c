@@ -58,7 +58,7 @@ static void set_fence(struct ost *ost, Sheen__Fence *fence)
 
 static bool is_refusal(int err)
 {
-	return err == -EXDEV || err == -EEXIST || err == -EIDRM;
+	return err == -EXDEV || err == -EEXIST || err == -EIDRM || err == -EPERM;
 }
 
 static MAY_WAIT int call_mds(struct ost *ost, Sheen__TargetState state, bool check_only,
@@ -155,7 +155,8 @@ static MAY_WAIT int beat(struct ost *ost, bool check_only, uint64_t deadline, st
 			      : SHEEN__TARGET_STATE__TARGET_STATE_UP,
 		       check_only, &call);
 	if (err) {
-		bool lasting = call.answered ? is_refusal(err) : lnet_error_is_lasting(err);
+		bool lasting = call.answered ? is_refusal(err) || err == -EKEYREVOKED
+					     : lnet_error_is_lasting(err);
 
 		return error_set(error, lasting ? err : -EAGAIN, "%s", call.error.text);
 	}
@@ -164,6 +165,9 @@ static MAY_WAIT int beat(struct ost *ost, bool check_only, uint64_t deadline, st
 
 	if (check_only)
 		return 0;
+	if (access_learn(ost, reply))
+		return error_set(error, -EPROTO,
+				 "the MDS gave a malformed answer; check its version");
 	err = take_identity(ost, reply, error);
 	if (err)
 		return err;
@@ -242,6 +246,12 @@ MAY_WAIT void membership_run(struct ost *ost)
 			ost->expelled(ost);
 			return;
 		}
+		if ((err == -EKEYREVOKED || err == -EKEYREJECTED) && access_reload_key(ost)) {
+			membership_hurry(ost, 0);
+			continue;
+		}
+		if (err == -EKEYREVOKED)
+			access_close(ost);
 		if (err && in_touch)
 			log_warning("%s keeps trying the MDS: %s", ost->name.text, error.text);
 		if (!err && !in_touch)

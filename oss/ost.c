@@ -1,5 +1,7 @@
 #include "oss/ost.h"
 
+#include "common/file.h"
+
 /* A target that has joined before waits this long for the MDS, and then starts without it. */
 #define SHORT_TRY (500 * MSEC)
 /* Freed space is reported after this long, together with any that is freed meanwhile. */
@@ -24,7 +26,8 @@ static int load_key(struct ost *ost, const struct daemon_options *options, struc
 	SCOPED(heap) char *usual = key_default_path(ost->label->fsname);
 	const char *path = *ost->label->key_file ? ost->label->key_file : usual;
 
-	return key_load(&ost->key, options->key_file ? options->key_file : path, error);
+	ost->key_file = file_absolute_path(options->key_file ? options->key_file : path);
+	return key_load(&ost->key, ost->key_file, error);
 }
 
 int ost_prepare(struct ost *ost, const char *dir, const struct daemon_options *options,
@@ -68,6 +71,8 @@ void ost_release(struct ost *ost)
 	if (ost->pool)
 		buf_pool_destroy(ost->pool);
 	explicit_bzero(&ost->key, sizeof(ost->key));
+	access_cleanup(&ost->access);
+	free(ost->key_file);
 	message_free(ost->fence);
 	message_free(ost->label);
 	free(ost->nids);
@@ -193,6 +198,7 @@ MAY_WAIT void ost_start(struct ost *ost)
 		.pool = ost->pool,
 		.owner = ost,
 		.serve = service_serve,
+		.identify = access_identify,
 		.closed = on_conn_closed,
 	};
 

@@ -4,6 +4,7 @@
  *	ost.c		its life, from the label to the last request
  *	listen.c	its addresses
  *	membership.c	joining, the heartbeat, and the fence
+ *	access.c	keys and tickets
  *	service.c	the calls that it answers
  */
 #pragma once
@@ -22,13 +23,25 @@ struct ost_write {
 	bool fenced; /* since it was let in */
 };
 
+/* What the MDS has said about keys and tickets. */
+struct access {
+	bool has_issuer;
+	uint8_t issuer[SECRET_SIZE];
+	uint64_t mds_clock_offset; /* from clock_now() */
+	uint64_t *revoked;
+	size_t revoked_count;
+	bool key_revoked; /* the OST's own */
+};
+
 struct ost {
 	const struct settings *settings;
 	char *dir;
 	Sheen__TargetLabel *label;
 	struct target_name name;
 	int lock_fd;
+	char *key_file; /* absolute */
 	struct key key;
+	struct access access;
 	struct nid_list mgs_nids, listen_nids;
 
 	/* Called once: with NULL when it is up, or with the reason why it will not be. */
@@ -85,5 +98,19 @@ MAY_WAIT void membership_leave(struct ost *ost);
 void membership_hurry(struct ost *ost, uint64_t delay);
 bool membership_has_joined(const struct ost *ost);
 bool membership_fences(const struct ost *ost, uint64_t client);
+
+/* For lnet_config: tickets, and the OST's own key, which may ask only for its space. */
+int access_identify(void *owner, ProtobufCBinaryData name, struct identity *who, uint8_t *secret);
+/* Whether the other end may make that call. */
+int access_check(const struct ost *ost, const struct lnet_request *request);
+MAY_WAIT int access_serve_ticket(struct ost *ost, struct lnet_request *request);
+/* Takes in the answer to a heartbeat, and ends the connections that it makes void. */
+int access_learn(struct ost *ost, const Sheen__RegisterReply *reply);
+/* The OST's own key was revoked, so it hears of no eviction: it serves nobody until access_learn.
+ */
+void access_close(struct ost *ost);
+/* Tells whether the key file now holds another key, which is then used. */
+MAY_WAIT bool access_reload_key(struct ost *ost);
+void access_cleanup(struct access *access);
 
 MAY_WAIT int service_serve(struct lnet_request *request);

@@ -249,7 +249,7 @@ static handler *const handlers[OP_LIMIT] = {
 	[OP_WRITE] = serve_write,   [OP_READ] = serve_read,
 	[OP_CUT] = serve_cut,	    [OP_SEEK] = serve_seek,
 	[OP_STATFS] = serve_statfs, [OP_LIST_OBJECTS] = serve_list_objects,
-	[OP_VERIFY] = serve_verify,
+	[OP_VERIFY] = serve_verify, [OP_SHOW_TICKET] = access_serve_ticket,
 };
 
 MAY_WAIT int service_serve(struct lnet_request *request)
@@ -263,5 +263,8 @@ MAY_WAIT int service_serve(struct lnet_request *request)
 	/* A read that held a buffer while it waited for another could stall the pool. */
 	if (request->bulk && request->opcode != OP_WRITE)
 		return error_set(request->error, -EINVAL, "only a write carries data");
-	return serve(ost, request);
+
+	int err = access_check(ost, request);
+
+	return err ? err : serve(ost, request);
 }

@@ -62,7 +62,7 @@
 	X(ACCESS,         52, access,             empty,          false) \
 	X(ADD_KEY,        53, add_key,            add_key_reply,  false) \
 	X(LIST_KEYS,      54, list_keys,          list_keys_reply, false) \
-	X(REVOKE_KEY,     55, revoke_key,         empty,          false) \
+	X(REVOKE_KEY,     55, revoke_key,         revoke_key_reply, false) \
 	X(FSCK,           56, fsck,               fsck_reply,     false) \
 	X(SCRUB,          57, scrub,              scrub_reply,    false) \
 	X(FIND,           58, find,               find_reply,     false) \
@@ -81,6 +81,7 @@
 	X(SEEK,           100, seek,               seek_reply,     false) \
 	X(LIST_OBJECTS,   101, list_objects,       list_objects_reply, false) \
 	X(VERIFY,         102, verify,             verify_reply,   false) \
+	X(SHOW_TICKET,    110, show_ticket,        empty,          true) \
 	X(STATFS,         99, statfs,             statfs_reply,   true)
 /* clang-format on */
 

@@ -116,11 +116,17 @@ MAY_WAIT int core_call(struct core *core, struct lane *lane, struct lnet_peer *p
 	if (lane->closed || core->stopping)
 		return error_set(&call->error, -ECANCELED, "the client is stopping");
 
+	struct credential ticket = core->ticket;
+	bool to_mds = peer == lane->mds || peer == lane->keeper, stale = false;
+
 	lane->calls++;
 	monitor_leave(&core->monitor);
-	int err = lnet_peer_call(peer, call);
+	int err = to_mds ? lnet_peer_call(peer, call) : ticket_call(peer, &ticket, call, &stale);
 
 	monitor_enter(&core->monitor);
+	/* Every renewal brings a new ticket. */
+	if (stale)
+		waitq_wake_all(&core->keeper_wanted);
 	lane->calls--;
 	waitq_wake_all(&lane->call_ended);
 	return err;

@@ -13,6 +13,37 @@
 /* Numbers in one Reclaim: far below the limit of a message, with the largest holding on top. */
 #define RECLAIM_BUDGET 65536
 
+/* Ends the session's leases and locks, and with them whatever was not yet sent. */
+static MAY_WAIT void lose_session(struct core *core)
+{
+	core->state = SESSION_REJOINING;
+	core->era++;
+	core->client = 0;
+	waitq_wake_all(&core->session_changed);
+	core->sequence_floor = core->next_ino = core->end_ino = 0;
+	target_forget_grants(core);
+	locks_lose_all(core);
+	lease_lose_all(core);
+}
+
+static void stop(struct core *core)
+{
+	core->stopping = true;
+	locks_stop(core);
+	waitq_wake_all(&core->session_changed);
+	waitq_wake_all(&core->keeper_wanted);
+	waitq_wake_all(&core->cleaned);
+}
+
+/* Nothing brings a revoked key back, so calls fail and do not wait. */
+static MAY_WAIT void give_up(struct core *core)
+{
+	log_error("the key of this mount was revoked; unmount, and mount with another");
+	stop(core);
+	if (core->client)
+		lose_session(core);
+}
+
 static MAY_WAIT int call_mds(struct core *core, struct lnet_call *call)
 {
 	struct lane *lane = core_lane(core);
@@ -22,6 +53,8 @@ static MAY_WAIT int call_mds(struct core *core, struct lnet_call *call)
 	int err = core_call(core, lane, lane->keeper, call);
 
 	*op_context(call->request) = NULL;
+	if (err == -EKEYREVOKED && core->root && !core->stopping && !core->left)
+		give_up(core);
 	return err;
 }
 
@@ -53,7 +86,9 @@ static MAY_WAIT int mount_once(struct core *core, struct lnet_call *call)
 
 	SCOPED(message) Sheen__MountReply *reply = call->reply;
 
-	if (reply->fs_uuid.len != sizeof(core->fs_uuid) || !reply->root || !reply->timeout)
+	if (reply->fs_uuid.len != sizeof(core->fs_uuid) || !reply->root || !reply->timeout ||
+	    !reply->rights ||
+	    ticket_receive(&core->ticket, &core->config.key, reply->client, reply->ticket))
 		return error_set(&call->error, -EPROTO, "the MDS sent a malformed answer");
 	if (core->root && memcmp(core->fs_uuid, reply->fs_uuid.data, sizeof(core->fs_uuid)) != 0) {
 		log_error("the MDS now serves another file system; unmount, and mount again");
@@ -64,6 +99,9 @@ static MAY_WAIT int mount_once(struct core *core, struct lnet_call *call)
 	if (!core->root) {
 		memcpy(core->fs_uuid, reply->fs_uuid.data, sizeof(core->fs_uuid));
 		core->root = reply->root;
+		core->rights = (struct core_rights){ reply->rights->read_only,
+						     reply->rights->root_squash };
+		core->config.no_access_times |= core->rights.read_only;
 	}
 	core->client = reply->client;
 	core->epoch = reply->epoch;
@@ -91,14 +129,7 @@ static void hold_open_files(void *arg)
 static MAY_WAIT void rejoin(struct core *core)
 {
 	log_error("the MDS evicted this client; joining again");
-	core->state = SESSION_REJOINING;
-	core->era++;
-	core->client = 0;
-	waitq_wake_all(&core->session_changed);
-	core->sequence_floor = core->next_ino = core->end_ino = 0;
-	target_forget_grants(core);
-	locks_lose_all(core);
-	lease_lose_all(core);
+	lose_session(core);
 	random_bytes(core->instance, sizeof(core->instance));
 
 	for (struct lnet_call call = { 0 }; mount_once(core, &call) && core_pause(core, RETRY);)
@@ -184,8 +215,12 @@ static MAY_WAIT bool renew(struct core *core)
 	int err = call_mds(core, &call);
 
 	session_note_reach(core, &call);
-	if (!err)
-		message_free(call.reply);
+	if (!err) {
+		SCOPED(message) Sheen__SessionReply *reply = call.reply;
+
+		if (ticket_receive(&core->ticket, &core->config.key, core->client, reply->ticket))
+			log_warning("the MDS sent a malformed ticket");
+	}
 	if (!call.answered || core->stopping || core->left)
 		return false;
 
@@ -273,10 +308,5 @@ MAY_WAIT void core_leave(struct core *core)
 			  core->uncommitted_count);
 	else if (core->client && !core->accepting && !core->mds_away && !call_mds(core, &call))
 		message_free(call.reply);
-
-	core->stopping = true;
-	locks_stop(core);
-	waitq_wake_all(&core->session_changed);
-	waitq_wake_all(&core->keeper_wanted);
-	waitq_wake_all(&core->cleaned);
+	stop(core);
 }

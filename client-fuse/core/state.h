@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "client-fuse/core/core.h"
+#include "client-fuse/core/ticket.h"
 #include "common/fiber.h"
 #include "common/record.h"
 #include "common/tree.h"
@@ -53,6 +53,8 @@ struct core {
 	uint64_t last_change;
 	struct list open_changes;
 	bool mds_away;
+	struct core_rights rights;
+	struct credential ticket;
 
 	/* node.c */
 	struct tree nodes;

@@ -9,6 +9,7 @@
 #include "client-fuse/core/locks.h"
 #include "client-fuse/ops/deserters.h"
 #include "client-fuse/ops/locks.h"
+#include "client-fuse/ops/rights.h"
 #include "common/daemon.h"
 #include "common/log.h"
 #include "common/loop.h"
@@ -240,7 +241,9 @@ static void dispatch(void *arg)
 		monitor_leave(&mount->monitor);
 	}
 	deserters_begin(&request->reader->deserters, &attendance, header_of(request));
-	bool serving = await_joining(mount, header_of(request)->opcode);
+	bool serving =
+		await_joining(mount, header_of(request)->opcode) &&
+		rights_admit(mount, (struct fuse_in_header *)request->bytes, request->reader->fd);
 
 	dispatching = request;
 	if (serving && (header_of(request)->opcode != FUSE_INTERRUPT ||

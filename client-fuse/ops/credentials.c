@@ -2,7 +2,9 @@
 
 #include <stdio.h>
 
+#include "client-fuse/core/ticket.h"
 #include "common/offload.h"
+#include "proto/squash.h"
 
 #define GROUPS_FIELD "Groups:"
 #define CAPABILITIES_FIELD "CapEff:"
@@ -90,9 +92,9 @@ static int inquire(void *arg)
 	return 0;
 }
 
-MAY_WAIT struct credentials credentials_of(fuse_req_t req, uint32_t owner)
+MAY_WAIT struct credentials credentials_read(const struct mount *mount,
+					     const struct fuse_ctx *context, uint32_t owner)
 {
-	const struct fuse_ctx *context = fuse_req_ctx(req);
 	struct inquiry inquiry = { .context = context,
 				   .owner = owner,
 				   .groups = xmemdup(&context->gid, sizeof(context->gid)),
@@ -100,8 +102,18 @@ MAY_WAIT struct credentials credentials_of(fuse_req_t req, uint32_t owner)
 				   .capabilities = context->uid ? 0 : UINT64_MAX };
 
 	offload(inquire, &inquiry);
+	if (core_rights(mount->core).root_squash) {
+		inquiry.capabilities = 0;
+		for (size_t i = 0; i < inquiry.group_count; i++)
+			inquiry.groups[i] = squash_id(inquiry.groups[i]);
+	}
 	return (struct credentials){ { context->uid, inquiry.groups, inquiry.group_count },
 				     inquiry.capabilities };
+}
+
+MAY_WAIT struct credentials credentials_of(fuse_req_t req, uint32_t owner)
+{
+	return credentials_read(mount_of(req), fuse_req_ctx(req), owner);
 }
 
 void credentials_cleanup(struct credentials *credentials)

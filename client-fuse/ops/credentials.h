@@ -12,8 +12,11 @@ struct credentials {
 /*
  * Capabilities count only if they reach the inodes of @owner, which from within a user namespace
  * they may not. A process that /proc does not show has its primary group, and as root everything.
+ * Where the key squashes root, nobody has a capability or is in group 0.
  */
 MAY_WAIT struct credentials credentials_of(fuse_req_t req, uint32_t owner);
+MAY_WAIT struct credentials credentials_read(const struct mount *mount,
+					     const struct fuse_ctx *context, uint32_t owner);
 void credentials_cleanup(struct credentials *credentials);
 
 static inline bool credentials_have(const struct credentials *credentials, int capability)

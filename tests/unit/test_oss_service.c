@@ -16,6 +16,9 @@ struct cluster {
 	struct lnet *net; /* is the MDS, and makes the calls */
 	struct lnet_peer *peer;
 
+	struct key key;
+	uint8_t issuer[SECRET_SIZE];
+	uint64_t time; /* by the MDS's clock, which is not this host's */
 	int refusal;
 	Sheen__Fence fence;
 	Sheen__Register *heard;
@@ -31,6 +34,7 @@ static MAY_WAIT int serve_register(struct lnet_request *request)
 	struct cluster *cluster = request->owner;
 	const Sheen__Register *in = request->in;
 	Sheen__RegisterReply reply = SHEEN__REGISTER_REPLY__INIT;
+	uint8_t sealed[SECRET_SEALED_SIZE];
 
 	if (cluster->refusal)
 		return error_set(request->error, cluster->refusal, "not welcome");
@@ -39,6 +43,8 @@ static MAY_WAIT int serve_register(struct lnet_request *request)
 	waitq_wake_all(&cluster->changed);
 	reply.fs_uuid = (ProtobufCBinaryData){ sizeof(fs_uuid), fs_uuid };
 	reply.id = TARGET_ID;
+	reply.issuer = secret_seal(cluster->key.secret, cluster->issuer, sealed);
+	reply.time = cluster->time;
 	reply.fence = in->fence_map != cluster->fence.map ? &cluster->fence : NULL;
 	return lnet_reply(request, &reply.base);
 }
@@ -78,6 +84,8 @@ static MAY_WAIT void set_up(struct cluster *cluster, const char *dir)
 	settings_defaults(&cluster->options.settings);
 	assert_int_equal(key_create(&config.key, key_file, NULL), 0);
 	assert_int_equal(buf_pool_create(&cluster->pool, BUF_MAX_SIZE, NULL), 0);
+	cluster->key = config.key;
+	random_bytes(cluster->issuer, sizeof(cluster->issuer));
 	config.settings = &cluster->options.settings;
 	config.pool = cluster->pool;
 	cluster->net = lnet_create(&config);
@@ -142,6 +150,20 @@ static struct caller caller_of(uint64_t client)
 	return caller;
 }
 
+/* Client 0 is a tool with the OST's own key. */
+static struct lnet_peer *peer_as(struct cluster *cluster, const struct caller *caller)
+{
+	struct identity who = { KEY_CLIENT, .client = caller->context.client, .expires = NEVER };
+	struct credential credential;
+
+	if (who.client)
+		ticket_issue(&credential, cluster->issuer, &who);
+	else
+		credential_of_key(&credential, &cluster->key);
+	lnet_peer_set_credential(cluster->peer, &credential);
+	return cluster->peer;
+}
+
 static MAY_WAIT int call_statfs(struct cluster *cluster, struct caller *caller, uint64_t deadline)
 {
 	Sheen__Statfs request = SHEEN__STATFS__INIT;
@@ -151,7 +173,7 @@ static MAY_WAIT int call_statfs(struct cluster *cluster, struct caller *caller, 
 
 	request.context = &caller->context;
 	request.address = &caller->address;
-	int err = lnet_peer_call(cluster->peer, &call);
+	int err = lnet_peer_call(peer_as(cluster, caller), &call);
 	if (!err)
 		message_free(call.reply);
 	return err;
@@ -174,7 +196,7 @@ static MAY_WAIT int call_write(struct cluster *cluster, struct caller *caller, u
 	request.pieces = parcel.listed;
 	request.grant = &caller->grant;
 	request.charged = caller->charged;
-	int err = lnet_peer_call(cluster->peer, &call);
+	int err = lnet_peer_call(peer_as(cluster, caller), &call);
 	if (err)
 		return err;
 	caller->grant.limit = ((Sheen__WriteReply *)call.reply)->grant_limit;
@@ -305,9 +327,68 @@ LOOP_TEST(without_the_mds_it_starts_again_but_clients_wait)
 	start_ost(&cluster);
 	assert_null(cluster.failure);
 	assert_int_equal(call_statfs(&cluster, &tool, 0), 0);
-	assert_int_equal(call_statfs(&cluster, &client, clock_now() + 100 * MSEC), -ETIMEDOUT);
+	assert_int_equal(call_statfs(&cluster, &client, 0), -ECONNREFUSED);
 	cluster.refusal = 0;
+	while (!cluster.ost.registered)
+		waitq_wait(&cluster.ost.admission, NEVER);
 	assert_int_equal(call_statfs(&cluster, &client, 0), 0);
+	tear_down(&cluster);
+}
+
+static MAY_WAIT int call_as_dialed(struct cluster *cluster, enum opcode opcode,
+				   const ProtobufCMessage *request)
+{
+	struct lnet_call call = { .opcode = opcode, .request = request };
+	int err = lnet_peer_call(cluster->peer, &call);
+
+	assert_true(call.answered);
+	message_free(call.reply);
+	return err;
+}
+
+static MAY_WAIT int show_ticket(struct cluster *cluster, const uint8_t *issuer,
+				const struct identity *who)
+{
+	Sheen__ShowTicket request = SHEEN__SHOW_TICKET__INIT;
+	struct credential ticket;
+
+	ticket_issue(&ticket, issuer, who);
+	request.name = credential_name(&ticket);
+	return call_as_dialed(cluster, OP_SHOW_TICKET, &request.base);
+}
+
+LOOP_TEST(a_connection_ends_with_its_ticket_unless_shown_a_later_one)
+{
+	const uint64_t day = 24 * 3600 * SEC;
+	struct identity who = { KEY_CLIENT, .client = CLIENT, .expires = day };
+	struct caller caller = caller_of(CLIENT);
+	Sheen__Statfs request = SHEEN__STATFS__INIT;
+	struct credential ticket;
+	struct cluster cluster;
+
+	set_up(&cluster, state);
+	start_ost(&cluster);
+	ticket_issue(&ticket, cluster.issuer, &who);
+	lnet_peer_set_credential(cluster.peer, &ticket);
+	request.context = &caller.context;
+	request.address = &caller.address;
+
+	assert_int_equal(call_as_dialed(&cluster, OP_STATFS, &request.base), 0);
+	cluster.time = 2 * day;
+	membership_hurry(&cluster.ost, 0);
+	for (uint64_t begun = cluster.ost.beats_begun; cluster.ost.last_answered_beat <= begun;)
+		waitq_wait(&cluster.ost.admission, NEVER);
+	assert_int_equal(call_as_dialed(&cluster, OP_STATFS, &request.base), -EKEYEXPIRED);
+	assert_int_equal(show_ticket(&cluster, cluster.issuer, &who), -EKEYEXPIRED);
+
+	who.expires = 3 * day;
+	assert_int_equal(show_ticket(&cluster, ticket.secret, &who), -EKEYREJECTED);
+	who.client++;
+	assert_int_equal(show_ticket(&cluster, cluster.issuer, &who), -EKEYREJECTED);
+	assert_int_equal(call_as_dialed(&cluster, OP_STATFS, &request.base), -EKEYEXPIRED);
+	who.client--;
+	assert_int_equal(show_ticket(&cluster, cluster.issuer, &who), 0);
+	assert_int_equal(call_as_dialed(&cluster, OP_STATFS, &request.base), 0);
 	tear_down(&cluster);
 }
 
@@ -348,6 +429,7 @@ int main(void)
 		support_test_in_dir(a_call_for_another_target_is_refused),
 		support_test_in_dir(granted_space_is_kept_until_its_client_is_evicted),
 		support_test_in_dir(without_the_mds_it_starts_again_but_clients_wait),
+		support_test_in_dir(a_connection_ends_with_its_ticket_unless_shown_a_later_one),
 		support_test_in_dir(a_disk_error_is_reported_to_the_mds),
 		support_test_in_dir(a_replaced_target_serves_no_more),
 	};

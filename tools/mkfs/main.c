@@ -37,7 +37,8 @@ static int ask_mds(const struct request *request, const struct key *key, struct 
 
 	if (!err)
 		message_free(call.reply);
-	else if (call.answered || err == -EKEYREJECTED || err == -EPROTONOSUPPORT)
+	else if (call.answered || err == -EKEYREJECTED || err == -EKEYREVOKED ||
+		 err == -EPROTONOSUPPORT)
 		return error_set(error, err, "%s", call.error.text);
 	return 0;
 }
@@ -45,27 +46,30 @@ static int ask_mds(const struct request *request, const struct key *key, struct 
 /* The last of the checks, and for a new file system the first change. */
 static int prepare_key(void *arg, struct error *error)
 {
-	const struct request *request = arg;
+	struct request *request = arg;
 	const char *path = request->label.key_file;
-	struct key key;
+	struct key *key = &request->key;
 
 	if (request->label.is_mdt && access(path, F_OK) != 0) {
 		SCOPED(heap) char *parent = files_parent(path);
 
 		/* If this fails, so does the next step, which says why. */
 		mkdir(parent, 0755);
-		return key_create(&key, path, error);
+		return key_create(key, path, error);
 	}
-	int err = key_load(&key, path, error);
+	int err = key_load(key, path, error);
 
-	return err || request->label.is_mdt ? err : ask_mds(request, &key, error);
+	if (!err && request->label.is_mdt && key->role != KEY_ADMIN)
+		return error_set(error, -EINVAL, "%s is a %s key; name an admin key, or a new file",
+				 path, key_role_name(key->role));
+	return err || request->label.is_mdt ? err : ask_mds(request, key, error);
 }
 
 static int fill(void *arg, const char *dir, struct error *error)
 {
 	struct request *request = arg;
 
-	return request->label.is_mdt ? mds_format(dir, error)
+	return request->label.is_mdt ? mds_format(dir, &request->key, error)
 				     : oss_format(dir, &request->label, error);
 }
 

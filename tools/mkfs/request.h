@@ -1,7 +1,7 @@
 /* What mkfs.sheen was asked to make. */
 #pragma once
 
-#include "common/base.h"
+#include "lnet/key.h"
 #include "lnet/nid.h"
 #include "proto/label.pb-c.h"
 
@@ -10,6 +10,7 @@ struct request {
 	Sheen__TargetLabel label; /* its texts live as long as the process */
 	uint8_t uuid[16];
 	struct nid_list mgsnode;
+	struct key key; /* once it is made or read */
 	bool reformat;
 	bool thin_given; /* if not, label.thin follows from the kind of target */
 };

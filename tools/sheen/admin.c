@@ -70,11 +70,11 @@ static MAY_WAIT int run_step(struct lnet *net, void *arg, struct error *error)
 
 int admin_run(struct admin *admin, admin_step *step, void *arg, struct error *error)
 {
-	struct key key;
-	int err = admin->mount ? ask_mount(admin, &key, error)
-			       : key_load(&key, admin->key_file, error);
+	struct key *key = &admin->key;
+	int err =
+		admin->mount ? ask_mount(admin, key, error) : key_load(key, admin->key_file, error);
 
-	return err ? err : remote_run(&key, run_step, &(struct errand){ admin, step, arg }, error);
+	return err ? err : remote_run(key, run_step, &(struct errand){ admin, step, arg }, error);
 }
 
 MAY_WAIT int admin_call(struct admin *admin, enum opcode opcode, void *request, void *reply,

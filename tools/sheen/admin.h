@@ -35,7 +35,9 @@ struct admin {
 	const char *mount, *key_file; /* one of the two is NULL */
 	struct nid_list mds;
 	bool json;
-	struct lnet_peer *peer; /* while admin_run runs */
+	/* While admin_run runs. */
+	struct key key;
+	struct lnet_peer *peer;
 };
 
 /* As cli_option, but it takes the options above itself. */
