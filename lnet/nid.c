@@ -14,11 +14,13 @@ static const struct {
 	[NID_VERBS] = { "o2ib", NID_VERBS_PORT },
 };
 
+/* Not with any number of zeros in front, for servers store a NID as it was written. */
 static bool parse_u16(const char *text, uint16_t *out)
 {
 	uint64_t number;
 
-	if (text_parse_number(text, &number) || number > UINT16_MAX)
+	if (strlen(text) > strlen("65535") || text_parse_number(text, &number) ||
+	    number > UINT16_MAX)
 		return false;
 	*out = (uint16_t)number;
 	return true;
@@ -30,7 +32,7 @@ static bool parse_network(struct nid *nid, const char *text)
 	for (size_t kind = 0; kind < ARRAY_SIZE(kinds); kind++) {
 		size_t length = strlen(kinds[kind].name);
 
-		if (strncmp(text, kinds[kind].name, length) != 0)
+		if (strncasecmp(text, kinds[kind].name, length) != 0)
 			continue;
 		nid->kind = (enum nid_kind)kind;
 		nid->port = kinds[kind].port;
