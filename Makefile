@@ -2,6 +2,7 @@
 # make run        start a cluster in $(CLUSTER) and leave it mounted; `make stop` ends it
 # make test       run the $(STAGES) of scripts/test
 # make soak       run the cluster tests longer and larger; PART=name and SEEDS=first-last select
+# make fuzz       run each libFuzzer target for SECONDS=60, or ONLY=name; SECONDS=0 runs fixed inputs
 # make lint       check format and style, and build with WERROR=1
 # make bench      measure against four other file systems; ONLY=, SYSTEMS= and ROUNDS= select
 # make install    honours PREFIX and DESTDIR, as does `make uninstall`
@@ -35,14 +36,16 @@ GENERATED := $(PROTOS:%.proto=$(BUILD)/gen/%.pb-c.c)
 BASE := $(call library,lnet proto common)
 PROGRAMS := $(addprefix $(BUILD)/bin/,sheen sheen-mds sheen-oss mkfs.sheen mount.sheen umount.sheen)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
+FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/tests/%,$(wildcard tests/fuzz/fuzz_*.c))
 
-.PHONY: all unit-tests deps run stop test soak lint checkers bench install uninstall clean
+.PHONY: all unit-tests fuzzers deps run stop test soak fuzz lint checkers bench install uninstall clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
 
 all: $(PROGRAMS)
 unit-tests: $(UNIT_TESTS)
+fuzzers: $(FUZZERS)
 
 $(GENERATED) $(GENERATED:.c=.h) &: $(PROTOS)
 	@mkdir -p $(BUILD)/gen
@@ -90,11 +93,28 @@ $(BUILD)/tests/test_%: $(BUILD)/obj/tests/unit/test_%.o \
 	@echo "LINK $@"
 	@$(LINK) -o $@ $^ $(LIBS) -lcmocka
 
+# tests/fuzz/fuzz_NAME.c is linked likewise. Each __wrap_X in tests/fuzz/ takes the place of X.
+fuzzes_layout := $(addprefix tools/,sheen/wish.c sheen/layout_print.c sheen/report.c cli.c) mds
+fuzzes_nid := tools/mount/request.c tools/cli.c
+fuzzes_mds := mds
+fuzzes_oss := oss
+fuzzes_client := $(wildcard client-fuse/core/*.c)
+FUZZ_SHARED := $(filter-out tests/fuzz/fuzz_%,$(wildcard tests/fuzz/*.c))
+wraps = $(patsubst __wrap_%,-Xlinker --wrap=%,$(sort $(shell grep -ho '__wrap_\w*' $(1))))
+$(call library,fuzz): $(call objects,$(FUZZ_SHARED))
+fuzz_parts = $(call objects,tests/fuzz/fuzz.c $(filter %.c,$(1))) \
+	$(call library,fuzz $(filter-out %.c,$(1)))
+$(BUILD)/tests/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $$(call fuzz_parts,$$(fuzzes_$$*)) $(BASE)
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(LINK) -fsanitize=fuzzer $(call wraps,tests/fuzz/fuzz_$*.c $(FUZZ_SHARED)) -o $@ \
+		-Wl,--start-group $^ -Wl,--end-group $(LIBS)
+
 # These build in a second make, which starts only once the compiler and the libraries are there.
 PARALLEL = --no-print-directory -s $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
 deps:
-	@scripts/deps build test lint bench rxe siw
+	@scripts/deps build test lint fuzz bench rxe siw
 
 run:
 	@scripts/deps build
@@ -107,13 +127,30 @@ stop:
 		$(BUILD)/bin/sheen local down "$(CLUSTER)"; \
 	else echo "There is no cluster in $(CLUSTER)/; 'make run' starts one."; fi
 
+# Two parts are fuzzers, for ten minutes each: 20 minutes a part on two cores.
+part_fuzz := handshake,mds,oss,client
+part_fuzz_parsers := frame,layout,nid,settings
+ifneq ($(part_$(PART)),)
+soak:
+	@$(MAKE) --no-print-directory fuzz ONLY=$(part_$(PART)) SECONDS=$(or $(SECONDS),600)
+endif
+
 soak: STAGES = soak
-test soak:
+test $(if $(part_$(PART)),,soak):
 	@scripts/deps build test $(filter rxe siw,$(STAGES)) \
 		$(if $(filter power,$(STAGES))$(filter soak soakpower_cuts,$(STAGES)$(PART)),rxe)
 	@$(MAKE) $(PARALLEL) all unit-tests
 	@SHEEN_BUILD=$(BUILD) SHEEN_PART="$(PART)" SHEEN_SEEDS="$(or $(SEEDS),$(SHEEN_SEEDS))" \
 		scripts/test $(STAGES)
+
+# Stack depth means nothing among fibers. Unwinding is for tests/fuzz/usage.c.
+FUZZ_CC ?= clang
+FUZZ_CFLAGS := -O1 -gline-tables-only -fexceptions -fsanitize=fuzzer-no-link \
+	-fno-sanitize-coverage=stack-depth
+fuzz:
+	@scripts/deps build fuzz
+	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/fuzz CC="$(FUZZ_CC)" CFLAGS="$(FUZZ_CFLAGS)" SANITIZE=1 fuzzers
+	@tests/fuzz/run $(BUILD)/fuzz $(or $(SECONDS),60) $(ONLY)
 
 # It has a folder of its own, because what is built already would hide its warnings.
 lint:
@@ -138,6 +175,6 @@ uninstall:
 	@PREFIX="$(PREFIX)" DESTDIR="$(DESTDIR)" scripts/install --remove
 
 clean:
-	rm -rf $(addprefix $(BUILD)/,bin gen lib lint obj tests)
+	rm -rf $(addprefix $(BUILD)/,bin fuzz gen lib lint obj tests)
 
 -include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d)

@@ -1,27 +1,21 @@
 #include <unistd.h>
 
 #include "client-fuse/mount.h"
-#include "common/target.h"
 #include "tools/cli.h"
 #include "tools/mount/kinds.h"
 #include "tools/mounts.h"
 
-/* Cuts up @source, into which the names in @config then point. */
-static void parse_source(struct mount_config *config, char *source)
+/* Cuts up @text, into which the names in @config then point. */
+static void parse_source(struct mount_config *config, char *text)
 {
-	char *path = strstr(source, ":/");
+	struct client_source source;
 	struct error error;
 
-	if (!path)
-		cli_usage_error("'%s' names no file system: write NID:/FSNAME", source);
-	*path = '\0';
-	path += 2;
-	if (nid_list_parse(&config->mds, source, &error))
+	if (request_parse_source(&source, text, &error))
 		cli_usage_error("%s", error.text);
-	config->fsname = strsep(&path, "/");
-	config->subdir = path ? path + strspn(path, "/") : "";
-	if (target_check_fsname(config->fsname, &error))
-		cli_usage_error("%s", error.text);
+	config->mds = source.mds;
+	config->fsname = source.fsname;
+	config->subdir = source.subdir;
 }
 
 static int serve(const struct request *request, const struct mount_config *config,

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "lnet/nid.h"
+#include "common/target.h"
 #include "tools/cli.h"
 
 static const char help[] =
@@ -231,6 +231,23 @@ void request_cleanup(struct request *request)
 	free(request->log_file);
 	free(request->pid_file);
 	free(request->mgsnode);
+}
+
+int request_parse_source(struct client_source *source, char *text, struct error *error)
+{
+	char *path = strstr(text, ":/");
+
+	if (!path)
+		return error_set(error, -EINVAL, "'%s' names no file system: write NID:/FSNAME",
+				 text);
+	*path = '\0';
+	path += 2;
+	source->fsname = strsep(&path, "/");
+	source->subdir = path ? path + strspn(path, "/") : "";
+
+	int err = nid_list_parse(&source->mds, text, error);
+
+	return err ? err : target_check_fsname(source->fsname, error);
 }
 
 int request_settings(const struct request *request, struct settings *settings, struct error *error)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/daemon.h"
+#include "lnet/nid.h"
 
 struct request {
 	const char *source;
@@ -21,6 +22,13 @@ struct request {
 /* Fills all but the point, which it gives as it was written. Exits on wrong usage. */
 const char *request_parse(struct request *request, int argc, char **argv);
 void request_cleanup(struct request *request);
+
+struct client_source {
+	struct nid_list mds;
+	const char *fsname, *subdir;
+};
+/* NIDS:/FSNAME[/SUBDIR]. Cuts up @text, into which the names then point. */
+int request_parse_source(struct client_source *source, char *text, struct error *error);
 
 /* The settings file with the options on top. */
 int request_settings(const struct request *request, struct settings *settings, struct error *error);

@@ -1,0 +1,253 @@
+/* The calls that an MDS serves, and the answers of its clients and OSTs, on a real store. */
+#include "mds/format.h"
+#include "mds/mds.h"
+#include "proto/inode.h"
+#include "tests/fuzz/script.h"
+
+#define MDS_PORT 10
+#define OST_PORTS 2
+
+#define CLUSTER                                                                                    \
+	"2 REGISTER fsname=fs uuid=first-ost-uuid-0 nids=ost:1@tcp state=1 "                       \
+	"space.available_bytes=0x40000000\n"                                                       \
+	"2 REGISTER fsname=fs uuid=other-ost-uuid-1 index=1 nids=ost:2@tcp domain=rack state=1 "   \
+	"space.available_bytes=0x10000000\n"                                                       \
+	"0 MOUNT fsname=fs name=first instance=0\n"                                                \
+	"1 MOUNT fsname=fs name=second instance=1\n"
+/* The directory is @ino0, the root @ino1, and the file @ino2. */
+#define TREE                                                                                       \
+	CLUSTER "0 CREATE parent=1 name=d mode=040755\n"                                           \
+		"0 CREATE parent=@ino0 name=f mode=0106755 write=1\n"                              \
+		"0 COMMIT ino=@ino2 size=0x500000 mtime.seconds=1 written.object.id=@object0 "     \
+		"written.blocks=9 written.stamp=1\n"
+#define ACL                                                                                        \
+	"%02%00%00%00%01%00%07%00....%02%00%05%00user%04%00%05%00....%10%00%07%00....%20%00%00%"   \
+	"00...."
+#define LOCK_F "lock.ino=@ino2 lock.owner=1 lock.kind=1 lock.process=7 lock.pid=7 "
+
+static const char *const seeds[] = {
+	TREE "1 LOOKUP parent=1 name=d\n"
+	     "1 LOOKUP parent=@ino0 name=f hold=1\n",
+	TREE "1 READDIR ino=@ino0\n"
+	     "0 CREATE parent=1 name=e mode=042775 umask=022\n"
+	     "1 CREATE parent=@ino3 name=s mode=0120777 symlink=../d/f exclusive=1\n"
+	     "1 LINK parent=@ino3 name=l ino=@ino2\n"
+	     "1 LOOKUP parent=@ino3 name=s\n"
+	     "0 RENAME parent=@ino3 name=s new_parent=1 new_name=d exchange=1\n"
+	     "0 RENAME parent=@ino3 name=s new_parent=1 new_name=moved no_replace=1\n"
+	     "1 RENAME parent=1 name=d new_parent=@ino3 new_name=l\n"
+	     "1 READDIR ino=1 cookie=@cookie0\n"
+	     "1 REMOVE parent=@ino0 name=f context.number=100\n"
+	     "1 REMOVE parent=@ino0 name=f context.number=100\n"
+	     "0 REMOVE parent=1 name=moved directory=1\n"
+	     "0 RELEASE inos=@ino2 sequences=-1\n"
+	     "1 UNMOUNT\n"
+	     "2 MOUNT fsname=fs name=third instance=2 subdir=/e/\n",
+	TREE "0 EXTEND ino=@ino2 offset=0x400000\n"
+	     "0 =GLIMPSE size=0x600000 mtime.seconds=2\n"
+	     "1 GETATTR ino=@ino2\n"
+	     "0 =CUT usages.blocks=1 usages.stamp=2\n"
+	     "0 PUNCH ino=@ino2 start=0x1000 end=0x410000 version.epoch=1 extend=1\n"
+	     "0 TRUNCATE ino=@ino2 size=5 version.grant=@sequence1\n"
+	     "0& =RECALL\n"
+	     "1& ACQUIRE ino=@ino2 start=0x1000 end=0x2000 write=1\n"
+	     "0 COMMIT ino=@ino2 size=9 lost=1\n"
+	     "1 SYNC ino=@ino2\n"
+	     "0 ACQUIRE ino=@ino2 end=-1\n"
+	     "1 ACCESS inos=@ino2 times=0x1800000000000000\n"
+	     "2 EVICT client=@client1\n"
+	     "0 RENEW\n",
+	TREE
+	"0 SET_XATTR ino=@ino0 name=system.posix_acl_default value=" ACL "\n"
+	"1 SET_XATTR ino=@ino2 name=system.posix_acl_access value=" ACL " drop_setgid=1\n"
+	"1 SET_XATTR ino=@ino2 name=security.capability value=x create=1 as_owner=1\n"
+	"0 SET_XATTR ino=@ino0 name=user.x value=y\n"
+	"0 SET_XATTR ino=@ino0 name=user.x remove=1\n"
+	"0 SETATTR ino=@ino2 set_mode=1 mode=04700 set_uid=1 uid=5 atime.seconds=-1\n"
+	"1 SETATTR ino=@ino2 drop_privileges=1 drop_capability=1 mtime.nanoseconds=1\n"
+	"0 SET_LAYOUT ino=1 layout.components.end=0x10000 layout.components.indexes=1 "
+	"layout.+components.end=-1 layout.components.stripe_count=-1\n"
+	"1 DEFAULT_LAYOUT\n"
+	"1 CREATE parent=@ino0 name=g mode=0100666\n"
+	"1 SET_LAYOUT ino=@ino3 layout.components.end=-1 layout.components.stripe_size=0x20000\n",
+	TREE
+	"0 CREATE parent=1 name=own mode=040755\n"
+"0 RESERVE\n"
+	"0 LOG first=1 entries.time=1 entries.caller.uid=1 entries.new_ino=@start0 "
+	"entries.inos=@start0 entries.create.parent=@ino3 entries.create.name=a "
+	"entries.create.mode=040700 "
+	"+entries.caller.uid=1 entries.new_ino=@start0+1 entries.create.parent=@start0 "
+	"entries.create.name=b entries.create.mode=0100600 entries.create.write=1\n"
+	"0 LOG first=3 entries.caller.uid=1 entries.rename.parent=@start0 entries.rename.name=b "
+	"entries.rename.new_parent=@ino3 entries.rename.new_name=c "
+	"+entries.caller.uid=1 entries.setattr.ino=@start0+1 entries.setattr.set_mode=1 "
+	"+entries.caller.uid=1 entries.remove.parent=@ino3 entries.remove.name=a "
+	"entries.remove.directory=1\n"
+	"1 LOOKUP parent=@ino3 name=c\n",
+	TREE "0 LOCK slot.number=1 " LOCK_F "lock.end=-1 lock.mode=2\n"
+	     "1 LOCK slot.number=1 " LOCK_F "lock.end=9 lock.mode=1 test=1\n"
+	     "1 LOCK slot.number=2 " LOCK_F "lock.end=9 lock.mode=1 ticket=5\n"
+	     "1 LIST_LOCKS ino=@ino2\n"
+	     "0 UNLOCK slot.number=2 " LOCK_F "lock.end=20\n"
+	     "1 LOCK slot.number=3 " LOCK_F "lock.end=9 lock.mode=1 ticket=5\n"
+	     "1 LOCK slot.number=4 " LOCK_F "lock.start=30 lock.end=40 lock.mode=2 ticket=6\n"
+	     "0? LOCK slot.number=3 " LOCK_F "lock.end=9 lock.mode=2 ticket=7\n"
+	     "1 UNLOCK slot.index=1 slot.number=1 " LOCK_F "lock.end=1 ticket=6\n",
+	TREE
+	"0 =CUT/5\n"
+	"0& =CUT/5\n"
+	"0&? TRUNCATE ino=@ino2 version.epoch=1\n"
+	"0 wait/1\n"
+	"0 restart\n"
+	"0 RECLAIM_LOCKS locks.ino=@ino2 locks.owner=1 locks.end=-1 locks.mode=1\n"
+	"0 RECLAIM last=1 holdings.ino=@ino2 holdings.attributes=1 holdings.readable=0 "
+	"holdings.readable=-1 holdings.writable=0 holdings.writable=0x1000 "
+	"+holdings.ino=@ino0 holdings.names=1 holdings.covers=1 holdings.owned=1\n"
+	"2 LIST_CLIENTS\n"
+	"2 STATUS max_targets=1\n"
+	"0 wait/15\n"
+	"0 disconnect\n"
+	"0 wait/1\n"
+	"0 REMOVE parent=@ino0 name=f\n"
+	"2 MOUNT fsname=fs name=second instance=3\n"
+	"2 REGISTER fsname=fs uuid=other-ost-uuid-1 index=1 nids=ost:2@tcp space.used_files=1\n"
+	"2 REGISTER fsname=fs uuid=third-ost-uuid-1 index=1 nids=ost:2@tcp replace=1 "
+	"space.total_bytes=1\n",
+	NULL,
+};
+
+struct actor {
+	struct lnet_peer *peer;
+	uint64_t client, changes;
+};
+
+static struct settings settings;
+static Sheen__TargetLabel label;
+static struct mds mds;
+/* All of the MDS's peers. */
+static struct lnet *net;
+static struct actor actors[SCRIPT_ACTORS];
+
+static MAY_WAIT void open_mds(void)
+{
+	struct error error;
+
+	mds = (struct mds){ .settings = &settings, .dir = world_dir(), .label = &label };
+	if (mds_open(&mds, world_key(), &error))
+		fuzz_fail("the MDS cannot load what it stored: %s", error.text);
+	pipes_listen(mds.net, MDS_PORT, NID_TCP);
+	mds.nids = xstrdup("mds@tcp0");
+	mds_start(&mds);
+}
+
+static MAY_WAIT int restart(const struct step *step)
+{
+	mds_close(&mds);
+	open_mds();
+	return 0;
+}
+
+static MAY_WAIT void start(void)
+{
+	struct nid_list nids = pipes_nids(MDS_PORT, NID_TCP);
+	struct error error;
+
+	if (mds_format(world_dir(), &error))
+		fuzz_fail("%s", error.text);
+	open_mds();
+	net = lnet_create(&(struct lnet_config){
+		.settings = &settings, .key = *world_key(), .serve = script_serve });
+	for (uint16_t port = 1; port <= OST_PORTS; port++)
+		pipes_listen(net, port, NID_TCP);
+	for (size_t i = 0; i < SCRIPT_ACTORS; i++)
+		actors[i] = (struct actor){ .peer = lnet_peer_new(net, &nids) };
+}
+
+static MAY_WAIT void interrupt(void)
+{
+	mds_close(&mds);
+	lnet_shutdown(net);
+}
+
+static MAY_WAIT void stop(void)
+{
+	for (size_t i = 0; i < SCRIPT_ACTORS; i++)
+		lnet_peer_free(actors[i].peer);
+	lnet_destroy(net);
+}
+
+static void fill_context(struct actor *actor, Sheen__Context **place)
+{
+	if (!*place)
+		*place = (void *)fields_new(&sheen__context__descriptor);
+
+	Sheen__Context *context = *place;
+
+	if (!context->client)
+		context->client = actor->client;
+	if (!context->epoch)
+		context->epoch = mds.epoch;
+	if (!context->number)
+		context->number = ++actor->changes;
+	if (!context->lowest_open)
+		context->lowest_open = actor->changes / 2;
+}
+
+/* Whatever it was sent, the MDS never stores or shows what it would itself take for damage. */
+static void check_answer(const struct lnet_call *call, int err)
+{
+	const Sheen__InodeReply *reply = call->reply;
+
+	fuzz_check(!call->answered || (err != -EIO && err != -EUCLEAN));
+	if (err || reply->base.descriptor != &sheen__inode_reply__descriptor)
+		return;
+	for (size_t i = 0; i < reply->n_inodes; i++)
+		fuzz_check(inode_is_sound(reply->inodes[i]->inode));
+}
+
+static MAY_WAIT int call_mds(const struct step *step)
+{
+	struct actor *actor = &actors[step->actor];
+	Sheen__Context **context = op_context(step->message);
+	struct lnet_call call = { 0 };
+
+	if (context && !(step->flags & STEP_RAW))
+		fill_context(actor, context);
+
+	int err = script_call(step, actor->peer, NULL, &call);
+
+	check_answer(&call, err);
+	if (!err && call.opcode == OP_MOUNT)
+		actor->client = ((const Sheen__MountReply *)call.reply)->client;
+	message_free(call.reply);
+	return err;
+}
+
+static const struct action actions[] = {
+	SCRIPT_ACTIONS,
+	{ "restart", &sheen__empty__descriptor, restart, true },
+};
+
+const struct service service = { .seeds = seeds,
+				 .actions = actions,
+				 .action_count = ARRAY_SIZE(actions),
+				 .start = start,
+				 .interrupt = interrupt,
+				 .stop = stop,
+				 .call = call_mds };
+
+static void prepare(void)
+{
+	settings_defaults(&settings);
+	settings.mds_client_timeout = SEC;
+	/* So few that most calls have to load theirs from the store. */
+	settings.mds_cached_inodes = 2;
+	settings.mds_store_cache_size = MIB;
+	sheen__target_label__init(&label);
+	label.is_mdt = true;
+	label.fsname = "fs";
+	label.uuid = (ProtobufCBinaryData){ 16, (uint8_t *)"file-system-uuid" };
+	script_prepare();
+}
+
+const struct fuzz_target fuzz_target = { prepare, script_run, script_mutate };
