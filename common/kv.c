@@ -17,6 +17,12 @@
 /* ReadTier::kBlockCacheTier, for which the C API has no name. */
 #define READ_FROM_MEMORY_ONLY 1
 
+/*
+ * A compaction that meets a damaged block ends all writing. So once damage is seen, a file of this
+ * name turns compactions off.
+ */
+#define DAMAGE_MARK "DAMAGED"
+
 /* As text, because the C API has no setter for some of them. */
 static const char tuning[] =
 	/* The default recovery stops at the first damage, and drops what follows. */
@@ -57,6 +63,7 @@ struct kv {
 	rocksdb_writeoptions_t *synced, *unsynced;
 	/* The first error of a commit. RocksDB itself goes on after ENOSPC, once there is room. */
 	_Atomic int commit_err;
+	atomic_bool damaged;
 	char *path;
 };
 
@@ -73,14 +80,32 @@ static int errno_of(const char *status)
 	return full ? -ENOSPC : -EIO;
 }
 
+static void note_damage(struct kv *kv)
+{
+	if (atomic_exchange(&kv->damaged, true))
+		return;
+
+	SCOPED(heap) char *mark = xasprintf("%s/" DAMAGE_MARK, kv->path);
+	SCOPED(heap) char *status = NULL;
+
+	rocksdb_set_options(kv->db, 1, (const char *[]){ "disable_auto_compactions" },
+			    (const char *[]){ "true" }, &status);
+	if (!file_replace(mark, "", 0))
+		log_error("%s is damaged, and is not compacted while it holds the file " DAMAGE_MARK
+			  "; run sheen scrub",
+			  kv->path);
+}
+
 /* Logs and frees @status, which is NULL for success. */
 static int check(struct kv *kv, const char *action, char *status)
 {
 	if (!status)
 		return 0;
 
-	int err = errno_of(status);
+	int err = starts_with(status, "Corruption") ? -EUCLEAN : errno_of(status);
 	log_error("cannot %s the store %s: %s", action, kv->path, status);
+	if (err == -EUCLEAN)
+		note_damage(kv);
 	rocksdb_free(status);
 	return err;
 }
@@ -107,12 +132,14 @@ static void set_table_format(rocksdb_options_t *options, size_t cache_size)
 static rocksdb_t *open_db(const char *path, bool create, size_t cache_size, char **status)
 {
 	rocksdb_options_t *base = rocksdb_options_create(), *options = rocksdb_options_create();
+	SCOPED(heap) char *mark = xasprintf("%s/" DAMAGE_MARK, path);
 	rocksdb_t *db = NULL;
 
 	rocksdb_get_options_from_string(base, tuning, options, status);
 	if (!*status) {
 		rocksdb_options_set_create_if_missing(options, create);
 		rocksdb_options_set_error_if_exists(options, create);
+		rocksdb_options_set_disable_auto_compactions(options, !access(mark, F_OK));
 		set_table_format(options, cache_size);
 		db = rocksdb_open(options, path, status);
 	}

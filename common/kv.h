@@ -2,7 +2,8 @@
  * An ordered key-value store on RocksDB, set up as both kinds of target need it: every batch is
  * synced, every block is checksummed, memory is bounded, and a log that is damaged anywhere but at
  * its tail refuses to open. Calls that touch the disk run on helper threads. Safe from any thread.
- * Failures of the disk give -EIO or -ENOSPC, and are logged with RocksDB's words.
+ * Failures of the disk give -EIO or -ENOSPC, and damage -EUCLEAN; all are logged with RocksDB's
+ * words.
  */
 #pragma once
 

@@ -1,12 +1,13 @@
 /*
  * A RocksDB log is a series of 32 KiB blocks, each of records with a header: a masked CRC32C of
  * type and body, the body's length, and the type. Its recovery refuses a record whose checksum is
- * wrong. But in two cases it drops committed batches without a word (db/log_reader.cc):
+ * wrong. But in three cases it drops committed batches without a word (db/log_reader.cc):
  *
  *  - a header of zeros is taken for preallocated space, and the rest of its block is skipped;
+ *  - a record whose type is that of a recycled log is taken for the end, with no look at its sum;
  *  - in the last block, a length that passes the end of the file is taken for a torn write.
  *
- * Those two are looked for here, before RocksDB opens the store and discards the log.
+ * Those are looked for here, before RocksDB opens the store and discards the log.
  *
  * It also refuses one log that has lost nothing. When a sync fails, or the power does, the file may
  * have grown while some sectors of its last batch were never written, and read as zeros. Nobody was
@@ -94,6 +95,8 @@ static size_t find_damage(const char *log, size_t size)
 			return at;
 		else if (stated_size(header) > size - at)
 			return is_torn_write(log + at, size - at) ? size : at;
+		else if (header->type > LAST)
+			return at;
 		else
 			at += stated_size(header);
 	}

@@ -370,6 +370,7 @@ MAY_WAIT int scrub_serve(struct mds *mds, const Sheen__Scrub *in, Sheen__ScrubRe
 	out.findings = findings;
 	out.more = rows.count == DAMAGE_PAGE;
 	out.state = mds->scrub->state;
+	out.rate = rate_of(mds->scrub);
 	out.total_inodes = mds->super->inodes;
 	*reply = message_copy(&out.base);
 	return 0;

@@ -21,15 +21,21 @@ static struct kv *kv_of(struct store *store)
 	return container_of(store, struct rocksdb_store, store)->kv;
 }
 
+/* Programs know damage as EIO. */
+static int for_users(int err)
+{
+	return err == -EUCLEAN ? -EIO : err;
+}
+
 static MAY_WAIT int get(struct store *store, struct slice key, void **value, size_t *size)
 {
-	return kv_get(kv_of(store), key, value, size);
+	return for_users(kv_get(kv_of(store), key, value, size));
 }
 
 static MAY_WAIT int scan(struct store *store, struct slice from, struct slice to, kv_visit *visit,
 			 void *arg)
 {
-	return kv_scan(kv_of(store), from, to, visit, arg);
+	return for_users(kv_scan(kv_of(store), from, to, visit, arg));
 }
 
 static MAY_WAIT int batch(struct store *store, const struct store_change *changes, size_t count)

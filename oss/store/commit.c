@@ -24,12 +24,18 @@ bool txn_is_full(const struct txn *txn)
 MAY_WAIT int txn_object(struct txn *txn, struct object_id id, struct open_object **out)
 {
 	*out = tree_item(tree_find(&txn->objects, id.id, id.shard), struct open_object, node);
-	if (*out)
+	if (*out) {
+		txn->met_damage |= (*out)->damaged;
 		return 0;
+	}
 
 	struct open_object *open = xcalloc(1, sizeof(*open));
 	int err = object_load(&open->object, txn->store->kv, id);
 
+	if (err == -EUCLEAN) {
+		txn->met_damage = open->damaged = true;
+		err = 0;
+	}
 	open->node.key = id.id;
 	open->node.subkey = id.shard;
 	open->existed = object_exists(&open->object);
@@ -44,8 +50,10 @@ MAY_WAIT int txn_window(struct txn *txn, struct open_object *object, uint64_t nu
 			struct open_window **out)
 {
 	*out = tree_item(tree_find(&object->windows, number, 0), struct open_window, node);
-	if (*out)
+	if (*out) {
+		txn->met_damage |= (*out)->damaged;
 		return 0;
+	}
 
 	struct open_window *open = xcalloc(1, sizeof(*open));
 	int err = 0;
@@ -55,6 +63,11 @@ MAY_WAIT int txn_window(struct txn *txn, struct open_object *object, uint64_t nu
 	if (number * WINDOW_SIZE < object->stored_end)
 		err = window_load(&open->window, txn->store->kv,
 				  key_of_window(object->object.id, number));
+	if (err == -EUCLEAN || object->damaged) {
+		window_cleanup(&open->window);
+		txn->met_damage = open->damaged = true;
+		err = 0;
+	}
 	for (size_t i = 0; i < open->window.count; i++)
 		ranges_add(&open->held, extent_blocks(&open->window.extents[i]));
 	open->stored_map = window_map(&open->window);
@@ -72,6 +85,9 @@ void txn_add_extent(struct open_window *window, const struct extent *extent)
 
 static void save_window(struct txn *txn, struct object *object, struct open_window *open)
 {
+	/* Left empty, it keeps its record, and frees the blocks that it was offered. */
+	if (open->damaged)
+		window_cleanup(&open->window);
 	object->blocks += __builtin_popcountll(window_map(&open->window));
 	object->blocks -= __builtin_popcountll(open->stored_map);
 	window_save(&open->window, txn->batch, key_of_window(object->id, open->node.key));
@@ -87,6 +103,7 @@ static void save_window(struct txn *txn, struct object *object, struct open_wind
 
 static void save_object(struct txn *txn, struct open_object *open)
 {
+	open->object.written &= !open->damaged;
 	txn->totals.objects += object_exists(&open->object);
 	txn->totals.objects -= open->existed;
 	for (struct tree_node *node = tree_first(&open->windows); node; node = tree_next(node)) {
@@ -97,8 +114,10 @@ static void save_object(struct txn *txn, struct open_object *open)
 		open->changed |= window->changed;
 	}
 	open->object.stamp += open->changed;
-	if (open->changed)
+	if (open->changed && (!open->damaged || !version_is_zero(open->object.destroyed)))
 		object_save(&open->object, txn->batch);
+	else if (open->damaged && open->object.cut_count)
+		object_save_lost(open->object.id, txn->batch);
 }
 
 static MAY_WAIT int map_runs(struct txn *txn, const struct runs *runs, bool mapped)
@@ -187,6 +206,7 @@ static MAY_WAIT int run_transaction(struct store *store, struct list *taken)
 
 		list_remove(&pending->link);
 		list_append(taken, &pending->link);
+		txn.met_damage = false;
 		if (!err)
 			err = pending->change(&txn, pending->arg);
 	} while (!list_empty(&store->changes) && !txn_is_full(&txn));

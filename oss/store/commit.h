@@ -2,6 +2,10 @@
  * Changing the index. One fiber, the committer, takes the changes that are waiting, applies them
  * in turn to the records of one transaction, and commits that with one flush. As nobody else
  * writes, a change sees every earlier one and needs no lock.
+ *
+ * A damaged record opens as a blank one, and stays damaged: what is written to it is dropped. An
+ * object whose own record is damaged can be destroyed, and if it is cut it is marked as lost, so
+ * that the bytes cannot come back should the record be read after all.
  */
 #pragma once
 
@@ -15,13 +19,14 @@ struct txn {
 	struct tree inlines; /* the blocks that it has put in the index */
 	struct runs taken;   /* the blocks of the data files that its writes bring */
 	struct runs dropped;
-	size_t weight; /* about how many records and extents it holds */
+	size_t weight;	 /* about how many records and extents it holds */
+	bool met_damage; /* in a record that the running change has opened */
 };
 
 struct open_object {
 	struct tree_node node;
 	struct object object;
-	bool existed, changed;
+	bool existed, changed, damaged;
 	uint64_t stored_end; /* the index has no window past it */
 	struct tree windows;
 };
@@ -29,7 +34,7 @@ struct open_object {
 struct open_window {
 	struct tree_node node;
 	struct window window;
-	bool changed;
+	bool changed, damaged;
 	uint64_t stored_map;
 	/* Every block that it had or was offered. Those that it has not kept are freed. */
 	struct ranges held;

@@ -124,6 +124,20 @@ static MAY_WAIT int sweep_some(struct txn *txn, void *arg)
 	return err;
 }
 
+/* A scan cannot pass damage, so the windows from @next on are simply tried. */
+static MAY_WAIT int guess_windows(struct store *store, struct sweep *sweep, uint64_t next)
+{
+	SCOPED(object) struct object object = { 0 };
+	int err = object_load(&object, store->kv, sweep->cutting->id);
+	uint64_t end = windows_below(min_u64(object.end, sweep->cutting->cut.bytes.end));
+
+	if (sweep->count)
+		next = sweep->windows[sweep->count - 1] + 1;
+	while (next < end && sweep->count < SCAN_LIMIT)
+		sweep->windows[sweep->count++] = next++;
+	return err == -EUCLEAN ? 0 : err;
+}
+
 /* The tombstone is durable, so no window that the scan misses can get anything that it covers. */
 static MAY_WAIT int sweep_object(struct store *store, struct cutting *cutting)
 {
@@ -137,6 +151,8 @@ static MAY_WAIT int sweep_object(struct store *store, struct cutting *cutting)
 		if (store->interrupted)
 			return -ECANCELED;
 		int err = kv_scan(store->kv, key_slice(&from), key_slice(&to), note_window, &sweep);
+		if (err == -EUCLEAN)
+			err = guess_windows(store, &sweep, next);
 		if (err) {
 			store_fail(store, "reading the index", err);
 			return -EIO;

@@ -19,7 +19,9 @@ MAY_WAIT int store_count(struct store *store, Sheen__ObjectUsage *usage, struct 
 
 	usage->blocks = object.blocks;
 	usage->stamp = object.stamp;
-	return err ? report(store, usage->object, err, error) : 0;
+	/* Failing would hold up the other pieces of a cut for ever. A stamp of 0 counts for
+	 * nothing. */
+	return err && err != -EUCLEAN ? report(store, usage->object, err, error) : 0;
 }
 
 static int note_window(void *arg, struct slice key, struct slice value)

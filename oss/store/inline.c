@@ -104,7 +104,7 @@ static MAY_WAIT int gather(struct txn *txn, struct open_window *open, struct ext
 	for (size_t i = 0; i < sources.count; i++) {
 		int err = load_source(txn, &sources.at[i]);
 		if (err)
-			return err;
+			return err == -EUCLEAN ? 0 : err;
 	}
 
 	for (const struct extent *extent = first; extent < end; extent++) {

@@ -153,7 +153,7 @@ MAY_WAIT int store_list(struct store *store, const Sheen__ListObjects *in,
 struct verifying {
 	struct store *store;
 	uint8_t *buffer;
-	uint64_t spent, bytes;
+	uint64_t chunk, spent, bytes;
 	struct error *error;
 };
 
@@ -197,7 +197,7 @@ static MAY_WAIT int verify_chunk(struct verifying *verifying, Sheen__ObjectState
 	if (!data.found)
 		return 0;
 
-	end = min_u64(end, state->offset + VERIFY_CHUNK);
+	end = min_u64(end, state->offset + verifying->chunk);
 	verifying->bytes += end - state->offset;
 	verifying->spent += end - state->offset;
 
@@ -221,6 +221,7 @@ MAY_WAIT int store_verify(struct store *store, const Sheen__Verify *in, Sheen__V
 	uint64_t budget = min_u64(max_u64(in->budget, 1), VERIFY_MAX_BUDGET);
 	int err = check_places(store, in->places, in->n_places, error);
 
+	verifying.chunk = min_u64(VERIFY_CHUNK, round_up(budget, STORE_BLOCK));
 	for (size_t i = 0; i < in->n_places && verifying.spent < budget && !err; i++) {
 		SCOPED(object) struct object object = { 0 };
 		bool damaged =

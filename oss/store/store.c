@@ -32,6 +32,7 @@
  *
  * After a failed write, flush or commit nobody knows what the disk holds, and a second flush might
  * succeed without having written anything. The store then refuses every call until it is reopened.
+ * A damaged block or record is another matter: it fails only the reads and writes that need it.
  */
 #include "common/log.h"
 #include "common/offload.h"

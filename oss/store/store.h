@@ -45,7 +45,8 @@ struct store_write {
 	uint64_t keep; /* -ENOSPC unless so many bytes would still be available */
 };
 
-/* Returns once all of it is durable. -ENOSPC and -EBADMSG apply none of it. */
+/* Returns once all of it is durable. -ENOSPC and -EBADMSG apply none of it. -EUCLEAN means that
+ * damage in the index kept out some. */
 MAY_WAIT int store_write(struct store *store, const struct store_write *write, struct error *error);
 
 /* Checks the pieces, and gives the size of the bulk data that answers them. */

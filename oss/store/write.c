@@ -15,6 +15,7 @@ struct writing {
 	const struct store_write *write;
 	uint8_t *data[OPS_MAX_PIECES]; /* each piece's, in the bulk data */
 	uint64_t bytes, blocks;
+	bool met_damage;
 	uint64_t unaligned_blocks; /* of the pieces that start inside a block */
 	struct runs runs;	   /* dealt to the pieces in order; none for an inline write */
 };
@@ -206,7 +207,7 @@ static MAY_WAIT int map_piece(struct txn *txn, const Sheen__WritePiece *piece, c
 
 static MAY_WAIT int map_write(struct txn *txn, void *arg)
 {
-	const struct writing *writing = arg;
+	struct writing *writing = arg;
 	struct run_cursor cursor = { .run = writing->runs.at };
 	int err = 0;
 
@@ -214,6 +215,7 @@ static MAY_WAIT int map_write(struct txn *txn, void *arg)
 		runs_add(&txn->taken, writing->runs.at[i]);
 	for (size_t i = 0; i < writing->write->count && !err; i++)
 		err = map_piece(txn, writing->write->pieces[i], writing->data[i], &cursor);
+	writing->met_damage = txn->met_damage;
 	return err;
 }
 
@@ -271,6 +273,9 @@ MAY_WAIT int store_write(struct store *store, const struct store_write *write, s
 		return error_set(error, err, "the target is full; delete files or add a target");
 	if (err)
 		return store_check(store, error);
+	if (writing.met_damage)
+		return error_set(error, -EUCLEAN,
+				 "the target's index is damaged there; run sheen scrub");
 	counter_add(oss_bytes_written, writing.bytes);
 	return 0;
 }

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from cluster import mount_counters
+from flips import flip_bit_of
 from support import KIB, MIB, assert_holds, assert_same, fails_with, opened, write_random
 
 BLOCK = 4 * KIB
@@ -14,18 +15,6 @@ BLOCK = 4 * KIB
 @pytest.fixture
 def cluster(make_cluster):
     return make_cluster(osts=1)
-
-
-def flip_bit_of(sample, target):
-    """Finds the stored copy of `sample` in a target's files, and damages it."""
-    for path in target.rglob("*"):
-        if path.is_file():
-            with path.open("r+b") as file:
-                at = file.read(64 * MIB).find(sample)
-                if at >= 0:
-                    os.pwrite(file.fileno(), bytes([sample[0] ^ 0x10]), at)
-                    return
-    raise AssertionError(f"the data is in no file of {target}")
 
 
 def test_a_flipped_bit_on_disk_fails_its_block_until_that_is_rewritten(cluster, rng):

@@ -343,8 +343,8 @@ LOOP_TEST(a_damaged_table_gives_an_error)
 	write_file(table.text, bytes, size);
 
 	struct kv *kv = open_store(state, false);
-	assert_int_equal(kv_get(kv, text("a"), &value, &size), -EIO);
-	assert_int_equal(kv_scan(kv, text("a"), text("z"), visit, &(struct visits){ 0 }), -EIO);
+	assert_int_equal(kv_get(kv, text("a"), &value, &size), -EUCLEAN);
+	assert_int_equal(kv_scan(kv, text("a"), text("z"), visit, &(struct visits){ 0 }), -EUCLEAN);
 	kv_close(kv);
 }
 

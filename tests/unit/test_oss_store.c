@@ -351,6 +351,90 @@ LOOP_TEST(a_malformed_window_is_damage_and_not_a_hole)
 	store_close(rig.store);
 }
 
+static const uint8_t malformed_record[] = { 0x08, 1, 0x12, 100 };
+
+LOOP_TEST(a_damaged_window_fails_only_what_needs_it)
+{
+	struct rig rig;
+	uint8_t byte;
+
+	rig_start(&rig, state, 16 * MIB);
+	assert_int_equal(rig_fill(&rig, 1, 0, MIB, 'a', 1), 0);
+	assert_int_equal(rig_fill(&rig, 1, 100 * MIB, 5000, 'a', 1), 0);
+	put_record(&rig, key_of_window((struct object_id){ .id = 1 }, 1), malformed_record,
+		   sizeof(malformed_record));
+
+	uint64_t used = rig_space(&rig).used_bytes;
+
+	assert_int_equal(rig_fill(&rig, 1, 300 * KIB, 8192, 'b', 2), -EUCLEAN);
+	assert_int_equal(rig_fill(&rig, 1, 300 * KIB, 10, 'b', 3), -EUCLEAN);
+	assert_int_equal(rig_space(&rig).used_bytes, used);
+	assert_int_equal(rig_read(&rig, 1, 400 * KIB, &byte, 1), -EBADMSG);
+	assert_int_equal(rig_fill(&rig, 1, 0, 8192, 'b', 4), 0);
+	assert_true(rig_holds(&rig, 1, 0, 8192, 'b'));
+	assert_true(rig_holds(&rig, 1, 512 * KIB, 8192, 'a'));
+
+	assert_int_equal(rig_destroy(&rig, 1, 5), 0);
+	assert_int_equal(rig_space(&rig).used_bytes, 256 * KIB);
+	assert_false(store_has_failed(rig.store));
+	store_close(rig.store);
+}
+
+LOOP_TEST(an_object_with_a_damaged_record_stays_unreadable_until_it_is_destroyed)
+{
+	struct rig rig;
+	uint8_t byte;
+
+	rig_start(&rig, state, 16 * MIB);
+	assert_int_equal(rig_fill(&rig, 1, 0, 8192, 'a', 1), 0);
+	put_record(&rig, key_of_object((struct object_id){ .id = 1 }), malformed_record,
+		   sizeof(malformed_record));
+	assert_int_equal(rig_fill(&rig, 1, 0, 5000, 'b', 2), -EUCLEAN);
+	assert_int_equal(rig_read(&rig, 1, 6000, &byte, 1), -EBADMSG);
+	assert_int_equal(rig_cut(&rig, 1, 7000, 3), 0);
+	assert_int_equal(rig_read(&rig, 1, 6000, &byte, 1), -EBADMSG);
+	assert_int_equal(rig_fill(&rig, 2, 0, 5000, 'c', 4), 0);
+	assert_true(rig_holds(&rig, 2, 0, 5000, 'c'));
+	assert_int_equal(rig_destroy(&rig, 1, 5), 0);
+	assert_int_equal(rig_read(&rig, 1, 6000, &byte, 1), -ENOENT);
+	store_close(rig.store);
+}
+
+static MAY_WAIT Sheen__ListObjectsReply *audit(struct rig *rig)
+{
+	Sheen__ListObjects request = SHEEN__LIST_OBJECTS__INIT;
+	Sheen__ListObjectsReply *reply;
+
+	request.audit = true;
+	assert_int_equal(store_list(rig->store, &request, &reply, NULL), 0);
+	return reply;
+}
+
+LOOP_TEST(an_audit_finds_blocks_that_no_extent_uses)
+{
+	static const uint8_t empty_window[] = { 0x08, 1 };
+	struct rig rig;
+
+	rig_start(&rig, state, 16 * MIB);
+	assert_int_equal(rig_fill(&rig, 1, 0, MIB, 'a', 1), 0);
+	assert_int_equal(rig_fill(&rig, 1, 5000, 10, 'b', 2), 0);
+
+	SCOPED(message) Sheen__ListObjectsReply *sound = audit(&rig);
+
+	assert_true(sound->audit->same_blocks);
+	assert_int_equal(sound->audit->used_blocks, 257);
+	assert_int_equal(sound->audit->miscounted_objects, 0);
+	put_record(&rig, key_of_window((struct object_id){ .id = 1 }, 2), empty_window,
+		   sizeof(empty_window));
+
+	SCOPED(message) Sheen__ListObjectsReply *leaky = audit(&rig);
+
+	assert_false(leaky->audit->same_blocks);
+	assert_int_equal(leaky->audit->mapped_blocks - leaky->audit->used_blocks, 64);
+	assert_int_equal(leaky->audit->miscounted_objects, 1);
+	store_close(rig.store);
+}
+
 LOOP_TEST(a_bad_write_applies_nothing)
 {
 	SCOPED(parcel) struct parcel parcel = { 0 };
@@ -466,6 +550,10 @@ int main(void)
 		support_test_in_dir(padding_never_reaches_the_disk),
 		support_test_in_dir(damage_on_the_disk_is_reported_however_it_is_read),
 		support_test_in_dir(a_malformed_window_is_damage_and_not_a_hole),
+		support_test_in_dir(a_damaged_window_fails_only_what_needs_it),
+		support_test_in_dir(
+			an_object_with_a_damaged_record_stays_unreadable_until_it_is_destroyed),
+		support_test_in_dir(an_audit_finds_blocks_that_no_extent_uses),
 		support_test_in_dir(a_bad_write_applies_nothing),
 		support_test_in_dir(one_disk_error_ends_service_and_loses_nothing_acknowledged),
 		support_test_in_dir(a_newer_format_is_refused),

@@ -53,22 +53,29 @@ static json_t *state_report(const Sheen__ScrubReply *reply)
 {
 	const Sheen__ScrubRecord *state = reply->state;
 
-	return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "state", state_name(state),
-			 "pass", report_number(state->pass), "began",
-			 report_number(state->began / SEC), "ended",
-			 report_number(state->ended / SEC), "inodes", report_number(state->inodes),
-			 "total_inodes", report_number(reply->total_inodes), "bytes",
-			 report_number(state->bytes), "unlisted", report_number(state->unlisted));
+	return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "state",
+			 state_name(state), "pass", report_number(state->pass), "rate",
+			 report_number(reply->rate), "began", report_number(state->began / SEC),
+			 "ended", report_number(state->ended / SEC), "inodes",
+			 report_number(state->inodes), "total_inodes",
+			 report_number(reply->total_inodes), "bytes", report_number(state->bytes),
+			 "unlisted", report_number(state->unlisted));
 }
 
-static MAY_WAIT int ask(struct admin *admin, Sheen__Scrub *request, Sheen__ScrubReply **reply,
-			struct error *error)
+/* Tries until @patience has passed. */
+static MAY_WAIT int ask(struct admin *admin, Sheen__Scrub *request, uint64_t patience,
+			Sheen__ScrubReply **reply, struct error *error)
 {
-	int err = admin_call(admin, OP_SCRUB, request, reply, error);
+	uint64_t deadline = clock_now() + patience;
+	int err;
 
-	if (!err && !(*reply)->state)
-		return error_set(error, -EPROTO, "the answer of the MDS is malformed");
-	return err;
+	while ((err = admin_call(admin, OP_SCRUB, request, reply, error))) {
+		if (err == -EIO || lnet_error_is_lasting(err) || clock_now() >= deadline)
+			return err;
+		fiber_sleep(200 * MSEC);
+	}
+	return (*reply)->state ? 0
+			       : error_set(error, -EPROTO, "the answer of the MDS is malformed");
 }
 
 static MAY_WAIT int await_end(struct admin *admin, struct findings *findings, uint64_t pass,
@@ -76,25 +83,16 @@ static MAY_WAIT int await_end(struct admin *admin, struct findings *findings, ui
 {
 	Sheen__Scrub request = SHEEN__SCRUB__INIT;
 
-	request.wait = true;
-	for (uint64_t answered = clock_now();;) {
+	for (request.wait = true;;) {
 		SCOPED(message) Sheen__ScrubReply *reply = NULL;
-		int err = ask(admin, &request, &reply, error);
+		int err = ask(admin, &request, RESTART_TIME, &reply, error);
 
-		if (err && (lnet_error_is_lasting(err) || clock_now() > answered + RESTART_TIME))
+		if (err || !reply->state->running || reply->state->pass != pass)
 			return err;
-		if (err) {
-			findings_progress(findings, "waiting for the MDS");
-			fiber_sleep(200 * MSEC);
-			continue;
-		}
-		if (!reply->state->running || reply->state->pass != pass)
-			return 0;
 
 		SCOPED(heap) char *progress = describe(reply);
 
 		findings_progress(findings, progress);
-		answered = clock_now();
 	}
 }
 
@@ -105,7 +103,7 @@ static MAY_WAIT int list(struct admin *admin, struct findings *findings, bool wa
 
 	for (request.list = true;;) {
 		SCOPED(message) Sheen__ScrubReply *page = NULL;
-		int err = ask(admin, &request, &page, error);
+		int err = ask(admin, &request, waited ? RESTART_TIME : 0, &page, error);
 
 		if (err)
 			return err;
@@ -132,11 +130,14 @@ static MAY_WAIT int scrub(struct admin *admin, void *arg, struct error *error)
 	SCOPED(findings) struct findings findings = findings_begin(admin);
 	SCOPED(message) Sheen__ScrubReply *reply = NULL;
 	Sheen__Scrub *request = arg;
-	int err = ask(admin, request, &reply, error);
+	bool wait = request->wait;
 
-	if (!err && request->wait && reply->state->running)
+	request->wait = false;
+	int err = ask(admin, request, 0, &reply, error);
+
+	if (!err && wait && reply->state->running)
 		err = await_end(admin, &findings, reply->state->pass, error);
-	return err ? err : list(admin, &findings, request->wait, error);
+	return err ? err : list(admin, &findings, wait, error);
 }
 
 static int run(int argc, char **argv)
