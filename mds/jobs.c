@@ -6,6 +6,7 @@
 #include "mds/inode.h"
 #include "mds/lease.h"
 #include "mds/map.h"
+#include "mds/restored.h"
 #include "mds/usage.h"
 
 /* Past this many jobs in memory, destroys wait in the store alone. */
@@ -254,20 +255,23 @@ static void add_job(struct mds *mds, const Sheen__Inode *inode, Sheen__JobRecord
 	queue_job(mds, id, record);
 }
 
-void jobs_add_punch(struct mds *mds, const Sheen__Inode *inode, struct range range,
+void jobs_add_punch(struct mds *mds, Sheen__Inode *inode, struct range range,
 		    Sheen__Version *version)
 {
 	Sheen__JobRecord record = SHEEN__JOB_RECORD__INIT;
 
+	restored_note_cut(inode, range, version);
 	add_job(mds, inode, &record, range, version);
 }
 
-void jobs_add_cut(struct mds *mds, const Sheen__Inode *inode, Sheen__Version *version)
+void jobs_add_cut(struct mds *mds, Sheen__Inode *inode, Sheen__Version *version)
 {
 	Sheen__JobRecord record = SHEEN__JOB_RECORD__INIT;
+	struct range range = { inode->size, RANGE_END };
 
 	record.settles = true;
-	add_job(mds, inode, &record, (struct range){ inode->size, RANGE_END }, version);
+	restored_note_cut(inode, range, version);
+	add_job(mds, inode, &record, range, version);
 }
 
 void jobs_add_destroy(struct mds *mds, const Sheen__Inode *inode)

@@ -12,9 +12,9 @@
 MAY_WAIT int jobs_load(struct mds *mds);
 void jobs_free_all(struct mds *mds);
 
-/* Removes what lies in @range of a file and is older than @version. */
-void jobs_add_punch(struct mds *mds, const Sheen__Inode *inode, struct range range,
+/* Removes what lies in @range of a file and is older than @version. The caller saves @inode. */
+void jobs_add_punch(struct mds *mds, Sheen__Inode *inode, struct range range,
 		    Sheen__Version *version);
 /* For settling: the same for what lies past the inode's size, and counts all its objects again. */
-void jobs_add_cut(struct mds *mds, const Sheen__Inode *inode, Sheen__Version *version);
+void jobs_add_cut(struct mds *mds, Sheen__Inode *inode, Sheen__Version *version);
 void jobs_add_destroy(struct mds *mds, const Sheen__Inode *inode);

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include "mds/placement.h"
+#include "mds/restored.h"
 #include "mds/service.h"
 #include "proto/attributes.h"
 
@@ -116,6 +117,8 @@ MAY_WAIT int mds_acquire(struct txn *txn, const void *message)
 		err = -EINVAL;
 	if (!err)
 		err = lease_make_way(mds, lease, txn->session, range, in->write);
+	if (!err)
+		err = restored_admit(txn, inode, in->write);
 	if (!err)
 		err = txn_check(txn);
 	if (err)

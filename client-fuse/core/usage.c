@@ -16,9 +16,12 @@ uint64_t usage_bytes(const struct node *node, uint64_t size, const Sheen__InodeS
 	uint64_t most = round_up(size, USAGE_BLOCK);
 	uint64_t bytes = min_u64(usage_stored(node), most);
 
+	/* In a file that seems sparse, tar takes what it cannot read for a hole. */
+	if (node->record->n_gone)
+		return most;
 	bytes += min_u64(node->usage.touched - node->usage.committed, most - bytes);
 	/* Programs take a file with no blocks for one hole, and would not read it. */
-	if (!bytes && (node->record->n_gone || (state && state->pending_mtime)))
+	if (!bytes && state && state->pending_mtime)
 		return min_u64(USAGE_BLOCK, most);
 	return bytes;
 }

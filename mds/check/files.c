@@ -1,5 +1,6 @@
 #include "mds/check/files.h"
 
+#include "mds/restored.h"
 #include "mds/usage.h"
 
 /* The size that the file would need to reach the end of the object's data, or 0 if it does. */
@@ -44,6 +45,7 @@ struct verdict {
 	uint64_t size, needed;
 	uint64_t recorded_blocks, blocks; /* of the objects that are miscounted */
 	bool miscounted;
+	struct range gone; /* the first such range, or an empty one */
 };
 
 /* Looks again while the file stands still. With @mend it then takes in what its objects hold. */
@@ -56,6 +58,8 @@ static MAY_WAIT int judge(struct check *check, uint64_t ino, bool mend, struct v
 
 	if (!err)
 		err = pin_inode(&file, check->mds, ino);
+	if (!err)
+		err = restored_compare(check->mds, file.inode, clock_now() + check->patience);
 	if (err)
 		return err;
 
@@ -64,6 +68,8 @@ static MAY_WAIT int judge(struct check *check, uint64_t ino, bool mend, struct v
 	*verdict = (struct verdict){ .size = record->size };
 	if (!record->n_links)
 		return 0;
+	if (record->n_gone)
+		verdict->gone = (struct range){ record->gone[0], record->gone[1] };
 	probes_add_file(&probes, record);
 	probes_look_up(check, &probes);
 	for (const struct probe *probe = probes.at; probe < probes.at + probes.count; probe++) {
@@ -94,6 +100,11 @@ static MAY_WAIT void confirm(struct check *check, uint64_t ino)
 
 	if (err == -ETIMEDOUT)
 		check_report(check, finding, "its writers did not finish in time");
+	if (!err && verdict.gone.end)
+		check_report(check, (struct finding){ .kind = FINDING_MISSING_OBJECT, .ino = ino },
+			     "from byte %" PRIu64
+			     " on it has lost data since the backup that was restored",
+			     verdict.gone.start);
 	if (err || (verdict.needed <= verdict.size && !verdict.miscounted))
 		return;
 
@@ -125,7 +136,7 @@ MAY_WAIT void files_check(struct check *check, struct probes *probes)
 		if (!probe->answered)
 			ranges_add(&unreachable, file);
 		else if (!probe_report_loss(check, probe, FINDING_DAMAGED_INDEX) &&
-			 (size_needed(probe) || is_miscounted(probe)))
+			 (size_needed(probe) || is_miscounted(probe) || probe->gone))
 			ranges_add(&suspects, file);
 	}
 	probes_cleanup(probes);

@@ -24,8 +24,14 @@ void probes_add(struct probes *probes, struct probe probe)
 
 void probes_add_file(struct probes *probes, const Sheen__Inode *file)
 {
+	Sheen__Version since = SHEEN__VERSION__INIT;
 	uint64_t start = 0;
 
+	if (file->last_cut) {
+		since.epoch = file->last_cut->epoch;
+		since.grant = file->last_cut->grant;
+		since.counter = file->last_cut->counter;
+	}
 	for (size_t i = 0; i < file->layout->n_components; i++) {
 		const Sheen__Component *component = file->layout->components[i];
 		struct striping striping = { start, component->end, component->stripe_size,
@@ -42,6 +48,9 @@ void probes_add_file(struct probes *probes, const Sheen__Inode *file)
 					.striping = striping,
 					.written = component_shard_written(component, shard),
 					.recorded_blocks = usage_blocks(file, component, shard),
+					.since = since,
+					.restored = file->restored,
+					.gone = file->n_gone > 0,
 					.offset = stripe_object_size(&striping, shard, file->size),
 				});
 		start = component->end;
@@ -153,6 +162,7 @@ static size_t gather(const struct share *share, struct places *places)
 		sheen__object_place__init(&places->at[i]);
 		places->at[i].object = &places->ids[i];
 		places->at[i].offset = probe->offset;
+		places->at[i].since = probe->restored ? &probe->since : NULL;
 		places->listed[i] = &places->at[i];
 		places->probes[i++] = probe;
 	}
@@ -178,6 +188,7 @@ static MAY_WAIT int take_states(struct check *check, const struct places *places
 		probe->damaged = state->damaged;
 		probe->blocks = state->blocks;
 		probe->stamp = state->stamp;
+		probe->gone |= state->n_gone > 0;
 	}
 	if (!sound)
 		give_up(check, places->probes[0]->target, "its answer is malformed");

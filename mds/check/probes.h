@@ -14,6 +14,9 @@ struct probe {
 	/* As the inode had them. */
 	bool written;
 	uint64_t recorded_blocks;
+	Sheen__Version since; /* its last cut, if it has yet to be compared after a restore */
+	bool restored;
+	bool gone; /* data was cut after a backup, as the inode or else the OST says */
 
 	/* Goes to the OST, and comes back as the call of proto/check.proto leaves it. */
 	uint64_t offset;

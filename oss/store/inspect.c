@@ -1,5 +1,6 @@
 /* What fsck and scrub ask of a store: which objects it has, and whether they can be read. */
 #include "oss/store/audit.h"
+#include "oss/store/gone.h"
 #include "proto/ops.h"
 
 #define PAGE_OBJECTS 1024
@@ -83,6 +84,8 @@ static MAY_WAIT int describe(struct store *store, const Sheen__ObjectPlace *plac
 
 		err = kv_scan(store->kv, key_slice(&from), key_slice(&to), note_data_end, &found);
 	}
+	if (!err && state->exists && place->since)
+		err = gone_describe(store, &object, place, state);
 	state->damaged = err != 0;
 	state->offset = found.end > place->offset ? found.end : 0;
 	return err == -ECANCELED ? err : 0;
@@ -147,6 +150,8 @@ MAY_WAIT int store_list(struct store *store, const Sheen__ListObjects *in,
 	out.n_objects = states->count;
 	if (!err)
 		*reply = message_copy(&out.base);
+	for (size_t i = 0; i < states->count; i++)
+		free(states->listed[i]->gone);
 	return err;
 }
 
