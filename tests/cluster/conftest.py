@@ -10,6 +10,7 @@ import re
 import shutil
 import signal
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ if "SHEEN_TEST_STATE" not in os.environ:
     raise pytest.UsageError("a stuck mount could hang this machine; use tests/cluster/run")
 
 import supervisor
+from chaos.hosts import HostedCluster
 from cluster import BASE_SETTINGS, Cluster, write_settings
 from support import BIN, IN_GUEST, SOAK, mounts, run, scaled
 
@@ -29,6 +31,7 @@ LOG_LINES = 40
 
 _outcomes: dict[str, str] = {}
 _shared: list[Cluster] = []
+_tally: Counter[str] = Counter()
 
 
 @pytest.fixture
@@ -38,6 +41,21 @@ def make_cluster(tmp_path: Path) -> Iterator[Callable[..., Cluster]]:
 
     def make(**options: Any) -> Cluster:
         made.append(Cluster(tmp_path / f"cluster{len(made)}", **options))
+        made[-1].up()
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.down()
+
+
+@pytest.fixture
+def make_hosted_cluster(tmp_path: Path) -> Iterator[Callable[..., HostedCluster]]:
+    """The same for clusters that can be partitioned. For tests that are marked tcp_only."""
+    made: list[HostedCluster] = []
+
+    def make(**options: Any) -> HostedCluster:
+        made.append(HostedCluster(tmp_path / f"hosted{len(made)}", **options))
         made[-1].up()
         return made[-1]
 
@@ -89,6 +107,12 @@ def seed(request: pytest.FixtureRequest) -> int:
 @pytest.fixture
 def rng(seed: int) -> random.Random:
     return random.Random(seed)
+
+
+@pytest.fixture
+def tally() -> Counter[str]:
+    """Counts of what the tests have done, which add up and are printed as the run ends."""
+    return _tally
 
 
 @pytest.fixture(autouse=True)
@@ -218,3 +242,8 @@ def pytest_runtest_logfinish(nodeid: str) -> None:
     if results := os.environ.get("SHEEN_TEST_RESULTS"):
         with open(results, "a") as file:
             file.write(f"{_outcomes[nodeid]} {nodeid}\n")
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    for what, count in sorted(_tally.items()):
+        terminalreporter.write_line(f"{count:>9,} {what}")

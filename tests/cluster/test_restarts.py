@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import json
 import mmap
 import os
 import signal
@@ -282,3 +283,59 @@ def test_truncations_that_wait_for_one_ost_leave_the_others_usable(make_cluster,
     for each in stuck:
         each.result()
     assert [(cluster.mnt / f"stuck{n}").stat().st_size for n in range(6)] == [1] * 6
+
+
+@contextlib.contextmanager
+def frozen(cluster, name):
+    os.kill(cluster.pid(name), signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(cluster.pid(name), signal.SIGCONT)
+
+
+def recalls(cluster):
+    status = run("sheen", "status", "--json", cluster.mnt2, check=False)
+    return json.loads(status.stdout)["counters"]["mds_recalls"]
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("fault", ["cut off in a recall", "frozen in recovery"])
+def test_an_mds_that_was_away_does_not_blame_its_clients(make_hosted_cluster, fault):
+    timeout = 4
+    cluster = make_hosted_cluster(
+        osts=1, clients=2, settings={"mds.client_timeout": f"{timeout}s", "net.timeout": "1s"})
+    assert not os.listdir(cluster.mnt)
+    before = recalls(cluster)
+    with contextlib.ExitStack() as mds_away:
+        with frozen(cluster, "client1"):
+            making = in_background((cluster.mnt2 / "new").mkdir)
+            wait_for(lambda: recalls(cluster) > before, "the recall")
+            if fault == "cut off in a recall":
+                mds_away.enter_context(cluster.partition(["mds"], cluster.daemons[1:]))
+            else:
+                cluster.kill("mds")
+                cluster.start("mds")
+                mds_away.enter_context(frozen(cluster, "mds"))
+        # The passing of the timeout is the condition.
+        time.sleep(timeout + 0.3)
+    making.result()
+    assert "evicting" not in cluster.log("mds")
+
+
+@pytest.mark.tcp_only
+def test_a_client_that_is_stopped_delivers_a_write_that_was_under_way(make_cluster):
+    cluster = make_cluster(osts=1, settings={"client.loops": 1})
+    fd = os.open(cluster.mnt / "file", os.O_WRONLY | os.O_CREAT)
+    # With no space granted yet, the write waits for the OST.
+    writer = subprocess.Popen(["dd", "status=none"], stdin=subprocess.PIPE, stdout=fd)
+    os.close(fd)
+    cluster.kill("oss0")
+    writer.stdin.write(b"accepted")
+    writer.stdin.close()
+    wait_for(lambda: "waiting for sheen-OST0000" in cluster.log("client1"), "the write to wait")
+    os.kill(cluster.pid("client1"), signal.SIGTERM)
+    cluster.start("oss0")
+    cluster.wait_for_exit("client1", 0)
+    writer.wait()
+    assert_holds(cluster.mnt2 / "file", b"accepted")

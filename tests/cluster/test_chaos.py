@@ -1,0 +1,125 @@
+"""Seeded faults on every daemon, under the model checker and under ledgers of promised bytes."""
+
+import random
+import re
+import shutil
+from functools import partial
+
+import pytest
+
+from chaos import faults
+from chaos.harm import note
+from chaos.ledger import TOP, Ledger
+from chaos.load import Load, prepare
+from chaos.records import record
+from support import rename_with, scaled, together
+
+pytestmark = pytest.mark.tcp_only
+
+TIMEOUT = 1
+SETTINGS = {"mds.client_timeout": f"{TIMEOUT}s", "net.timeout": "600ms",
+            "client.connect_timeout": "60s", "client.cache_size": "64M"}
+# For even seeds: messages overtake each other, and more faults fall between a commit and its reply.
+JITTER = {"debug.faults": "net_send=jitter:2ms+net_receive=jitter:2ms"
+                          "+mds_after_commit=jitter:10ms+oss_after_commit=jitter:10ms"}
+
+
+@pytest.mark.timeout(scaled(240, guest=240, soak=900))
+@pytest.mark.seeds(scaled(1, guest=1, soak=10))
+def test_faults_lose_nothing_that_was_promised(make_hosted_cluster, tmp_path, seed, tally):
+    cluster = make_hosted_cluster(
+        osts=3, clients=3, settings=SETTINGS | ({} if seed % 2 else JITTER))
+    load = Load(cluster, tmp_path, seed)
+    load.await_progress()
+    struck, marks = set(), load.harm.marks()
+    for each in faults.plan(cluster, random.Random(seed), scaled(1, guest=1, soak=9)):
+        together(*(partial(faults.inflict, cluster, fault, TIMEOUT) for fault in each.faults))
+        for fault in each.faults:
+            tally[f"faults: {fault.kind} {fault.role}"] += 1
+            tally["faults"] += 1
+            struck.add(fault.daemon)
+            tally["faults that outlasted the timeout"] += fault.length > 1
+        if each.recovers:
+            load.await_progress()
+            for mark in marks:
+                # A crowded machine can keep a client silent for a timeout, so this is no failure.
+                if mark.client not in struck and load.harm.excuses_a_loss(mark):
+                    note(cluster, f"{mark.client} was evicted with no fault of its own")
+                    tally["evictions with no fault on that client"] += 1
+            struck, marks = set(), load.harm.marks()
+            note(cluster, "the loads go on")
+    load.stop()
+
+    # What was promised must be on the disks, and not just in somebody's memory.
+    for name in cluster.daemons:
+        note(cluster, f"killing {name}")
+        cluster.kill(name)
+    cluster.up()
+    for name in cluster.daemons:
+        note(cluster, f"started {name}")
+    load.audit()
+
+    tally.update(load.tally)
+    reasons = re.findall(r"evicting client .*: (.*)", cluster.log("mds"))
+    tally.update(f"evictions: {reason}" for reason in reasons)
+    assert load.tally["audits"] and load.tally["calls that matched the model"]
+
+
+@pytest.fixture
+def ledger(make_cluster):
+    """It has taken some turns on a cluster of its own, and all is well so far."""
+    cluster = make_cluster(osts=1)
+    ledger = Ledger(0, 1, prepare(cluster))
+    for _ in range(60):
+        ledger.take_turn()
+    ledger.audit()
+    return ledger, cluster
+
+
+def test_the_ledger_catches_each_planted_fault(ledger):
+    ledger, cluster = ledger
+    top = cluster.mnt / TOP
+
+    def is_caught(words, path, tamper):
+        data = path.read_bytes()
+        path.write_bytes(tamper(data))
+        with pytest.raises(AssertionError, match=words):
+            ledger.audit()
+        path.write_bytes(data)
+
+    for name in ("draft0", "checkpoint"):
+        path = max(top.glob(f"worker0/*/{name}"), key=lambda path: path.stat().st_size)
+        is_caught(f"{name} holds", path, lambda data: data[:-1])
+        is_caught(f"{name} holds", path, lambda data: data[:-1] + bytes([data[-1] ^ 1]))
+    is_caught("twice", top / "records/appended0", lambda data: data + record(0, 0))
+    is_caught("has lost", top / "records/locked0", lambda data: data[len(record(0, 0)):])
+    is_caught("wrong bytes", top / "records/appended0", lambda data: data + bytes(100))
+    ledger.audit()
+
+    left = next(path for path in top.glob("worker0/*/*") if path.name == "left")
+    rename_with("EXCHANGE", left, left.with_name("right"))
+    with pytest.raises(AssertionError, match="left holds a link"):
+        ledger.audit()
+    (top / "worker0").rename(top / "elsewhere")
+    with pytest.raises(AssertionError, match="came to no harm"):
+        ledger.audit()
+
+
+def test_the_ledger_catches_a_disk_that_forgets_what_it_had_flushed(ledger, tmp_path):
+    ledger, cluster = ledger
+    cluster.stop("mds")
+    shutil.copytree(cluster.dir / "mdt0", tmp_path / "earlier")
+    cluster.start("mds")
+    for _ in range(30):
+        ledger.take_turn()
+    ledger.audit()
+    for name in ("client1", "client2", "mds"):
+        note(cluster, f"killing {name}")
+        cluster.kill(name)
+    shutil.rmtree(cluster.dir / "mdt0")
+    (tmp_path / "earlier").rename(cluster.dir / "mdt0")
+    cluster.up()
+    for name in cluster.clients:
+        note(cluster, f"started {name}")
+    with pytest.raises(AssertionError, match=" holds | has lost |came to no harm"):
+        ledger.audit()
