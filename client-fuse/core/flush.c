@@ -277,17 +277,51 @@ MAY_WAIT void flush_all(struct core *core)
 	group_join(&group);
 }
 
-/* As far as the records that this client last saw can tell. */
-static bool may_lie_under(const struct node *node, const struct node *dir)
+/* As far as the records that this client last saw can tell. It asks for those that it lacks. */
+static MAY_WAIT bool leads_up_to(struct core *core, uint64_t ino, const struct node *dir)
 {
-	for (size_t steps = 0; node && node != dir && steps < MAX_DEPTH; steps++) {
-		if (node->node.key == node->core->root)
+	for (size_t steps = 0; ino != dir->node.key && steps < MAX_DEPTH; steps++) {
+		SCOPED(node) struct node *node = node_get(core, ino);
+		struct attributes attributes;
+		int err = node->record ? 0 : node_getattr(node, NULL, &attributes);
+
+		if (err || !node->record)
+			return err != -ESTALE;
+		if (ino == core->root || !node->record->n_links)
 			return false;
-		if (!node->record || node->record->n_links != 1)
-			break;
-		node = node_find(node->core, node->record->links[0]->parent);
+		ino = node->record->links[0]->parent;
 	}
 	return true;
+}
+
+static MAY_WAIT bool may_lie_under(const struct node *node, const struct node *dir)
+{
+	for (size_t i = 0; node != dir && i < node->record->n_links; i++)
+		if (leads_up_to(node->core, node->record->links[i]->parent, dir))
+			return true;
+	return node == dir;
+}
+
+static MAY_WAIT int report_losses_under(struct node *dir)
+{
+	SCOPED(heap) struct node **lost = NULL;
+	size_t count = 0;
+	int err = 0;
+
+	/* The list may change while ancestors are asked for. */
+	list_for_each(node, &dir->core->losses, struct node, in_losses) {
+		if (node->write_opens && !node->closing)
+			continue;
+		lost = xrealloc(lost, (count + 1) * sizeof(void *));
+		lost[count++] = node_ref(node);
+	}
+	for (size_t i = 0; i < count; i++) {
+		SCOPED(node) struct node *node = lost[i];
+
+		if (may_lie_under(node, dir) && flush_report_loss(node))
+			err = node->error;
+	}
+	return err;
 }
 
 MAY_WAIT int flush_closed_files(struct node *dir)
@@ -300,16 +334,7 @@ MAY_WAIT int flush_closed_files(struct node *dir)
 		if (!node->write_opens || node->closing)
 			group_spawn(&group, flush_step, node_ref(node));
 	group_join(&group);
-
-	int err = 0;
-
-	list_for_each(lost, &core->losses, struct node, in_losses) {
-		SCOPED(node) struct node *node = node_ref(lost);
-
-		if ((!node->write_opens || node->closing) && may_lie_under(node, dir))
-			err = flush_report_loss(node);
-	}
-	return err;
+	return report_losses_under(dir);
 }
 
 void flush_abandon(struct node *node)
