@@ -9,6 +9,7 @@
 
 #include "common/fault.h"
 #include "common/file.h"
+#include "common/headroom.h"
 #include "common/kv_log.h"
 #include "common/log.h"
 #include "common/offload.h"
@@ -64,6 +65,7 @@ struct kv {
 	/* The first error of a commit. RocksDB itself goes on after ENOSPC, once there is room. */
 	_Atomic int commit_err;
 	atomic_bool damaged;
+	struct headroom *headroom;
 	char *path;
 };
 
@@ -170,7 +172,10 @@ int kv_open(struct kv **out, const char *path, bool create, size_t cache_size, s
 	/* RocksDB opens files by name for as long as it runs, and a daemon changes directory. */
 	SCOPED(heap) char *absolute = file_absolute_path(path);
 	SCOPED(heap) char *status = NULL;
+	struct headroom *headroom = headroom_open(absolute, !create);
 	rocksdb_t *db = open_db(absolute, create, cache_size, &status);
+	if (status)
+		headroom_close(headroom);
 	if (status && starts_with(status, "Corruption"))
 		return error_set(error, -EUCLEAN,
 				 "the store %s is damaged (%s); restore or replace the target",
@@ -186,10 +191,12 @@ int kv_open(struct kv **out, const char *path, bool create, size_t cache_size, s
 		.from_disk = rocksdb_readoptions_create(),
 		.synced = rocksdb_writeoptions_create(),
 		.unsynced = rocksdb_writeoptions_create(),
+		.headroom = headroom,
 		.path = xstrdup(absolute),
 	};
 	rocksdb_readoptions_set_read_tier(kv->from_memory, READ_FROM_MEMORY_ONLY);
 	rocksdb_writeoptions_set_sync(kv->synced, true);
+	headroom_adjust(headroom, db, 0);
 	*out = kv;
 	return 0;
 }
@@ -210,6 +217,7 @@ void kv_close(struct kv *kv)
 	if (!kv->commit_err)
 		end_log(kv);
 	rocksdb_close(kv->db);
+	headroom_close(kv->headroom);
 	rocksdb_readoptions_destroy(kv->from_memory);
 	rocksdb_readoptions_destroy(kv->from_disk);
 	rocksdb_writeoptions_destroy(kv->synced);
@@ -361,6 +369,10 @@ static int run_commit(void *arg)
 	if (!err)
 		err = fault_point(kv_before_commit);
 	if (!err) {
+		size_t size;
+
+		rocksdb_writebatch_data(native(commit->batch), &size);
+		headroom_adjust(kv->headroom, kv->db, size);
 		rocksdb_write(kv->db, fault_point(kv_skip_sync) ? kv->unsynced : kv->synced,
 			      native(commit->batch), &status);
 		err = check(kv, "write to", status);
@@ -393,4 +405,33 @@ uint64_t kv_disk_bytes(struct kv *kv)
 			bytes += status.st_size;
 	closedir(listing);
 	return bytes;
+}
+
+int kv_room(struct kv *kv, struct kv_room *room)
+{
+	return headroom_measure(kv->headroom, room);
+}
+
+static int run_compaction(void *arg)
+{
+	struct kv *kv = arg;
+
+	headroom_compact(kv->headroom, kv->db);
+	return 0;
+}
+
+MAY_WAIT void kv_compact(struct kv *kv)
+{
+	offload(run_compaction, kv);
+}
+
+static int end_compactions(void *db)
+{
+	rocksdb_disable_manual_compaction(db);
+	return 0;
+}
+
+MAY_WAIT void kv_interrupt(struct kv *kv)
+{
+	offload(end_compactions, kv->db);
 }

@@ -54,3 +54,17 @@ MAY_WAIT int kv_commit(struct kv *kv, struct kv_batch *batch);
 
 /* The bytes that the store's files take. */
 uint64_t kv_disk_bytes(struct kv *kv);
+
+/* The file system under the store, in bytes. common/headroom.h says what is held, and why. */
+struct kv_room {
+	uint64_t total, free;
+	uint64_t held;	   /* for the store, on top of what is free */
+	uint64_t needed;   /* to be sure of deleting, flushing and compacting */
+	uint64_t contents; /* of the store, as of its last write */
+};
+/* Touches no disk. */
+int kv_room(struct kv *kv, struct kv_room *room);
+/* Gets back the space of what was deleted. That rewrites the store, while other calls go on. */
+MAY_WAIT void kv_compact(struct kv *kv);
+/* Makes kv_compact give up, from now on. */
+MAY_WAIT void kv_interrupt(struct kv *kv);

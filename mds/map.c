@@ -55,7 +55,7 @@ static void save(struct mds *mds, struct ost *ost)
 	mds_save_superblock(mds);
 }
 
-static void add_up_space(struct mds *mds)
+void map_add_up_space(struct mds *mds)
 {
 	sheen__space__init(&mds->total);
 	mds->most_available = 0;
@@ -88,7 +88,7 @@ void map_tick(struct mds *mds)
 		target->state = SHEEN__TARGET_STATE__TARGET_STATE_DOWN;
 		save(mds, ost);
 	}
-	add_up_space(mds);
+	map_add_up_space(mds);
 }
 
 static struct ost *find_uuid(struct mds *mds, const Sheen__Register *in)
@@ -234,7 +234,7 @@ int map_register(struct mds *mds, const Sheen__Register *in, uint64_t key, uint3
 			 in->nids);
 		save(mds, ost);
 		placement_arrange(mds);
-		add_up_space(mds);
+		map_add_up_space(mds);
 	}
 	return 0;
 }
@@ -256,7 +256,7 @@ MAY_WAIT int map_load(struct mds *mds)
 		rows.at[i].record = NULL;
 	}
 	placement_arrange(mds);
-	add_up_space(mds);
+	map_add_up_space(mds);
 	return err;
 }
 

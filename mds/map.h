@@ -17,6 +17,7 @@ struct ost {
 MAY_WAIT int map_load(struct mds *mds);
 /* Notices targets that have fallen silent, and adds up the space. */
 void map_tick(struct mds *mds);
+void map_add_up_space(struct mds *mds);
 MAY_WAIT void map_free(struct mds *mds);
 
 struct ost *map_find(struct mds *mds, uint64_t id);

@@ -11,6 +11,7 @@
 #include "mds/map.h"
 #include "mds/numbers.h"
 #include "mds/orphan.h"
+#include "mds/room.h"
 #include "mds/service.h"
 #include "mds/session.h"
 
@@ -98,6 +99,7 @@ MAY_WAIT int mds_open(struct mds *mds, struct error *error)
 		return err;
 	mds->epoch = store->epoch;
 	mds->locks = locks_create();
+	mds->room = room_create();
 	journal_init(&mds->journal, store);
 	mds->net = lnet_create(&(struct lnet_config){ .settings = mds->settings,
 						      .owner = mds,
@@ -159,6 +161,7 @@ MAY_WAIT void mds_close(struct mds *mds)
 	waitq_wake_all(&mds->state_changed);
 	waitq_wake_all(&mds->check_changed);
 	lease_wake_all(mds);
+	mds->journal.store->interrupt(mds->journal.store);
 	while (mds->tasks)
 		waitq_wait(&mds->task_ended, NEVER);
 
@@ -174,5 +177,6 @@ MAY_WAIT void mds_close(struct mds *mds)
 	keyring_free(mds);
 	message_free(mds->super);
 	mds->journal.store->close(mds->journal.store);
+	free(mds->room);
 	free(mds->nids);
 }

@@ -41,6 +41,7 @@ struct mds {
 	uint64_t sequence;
 
 	struct lock_table *locks;
+	struct room *room;
 
 	/* mds/keyring.c */
 	struct tree keys;

@@ -1,12 +1,12 @@
 /* Calls about the cluster: targets, status and sessions. */
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include "common/counters.h"
 #include "common/offload.h"
 #include "mds/dir.h"
 #include "mds/keyring.h"
 #include "mds/map.h"
+#include "mds/room.h"
 #include "mds/service.h"
 
 /* What an inode and its name take in the store, roughly, for the count of free inodes. */
@@ -51,12 +51,8 @@ static int measure_mdt(void *arg)
 	const struct measuring *measuring = arg;
 	struct store *store = measuring->mds->journal.store;
 	Sheen__Space *space = measuring->space;
-	struct statvfs disk;
 
-	if (statvfs(measuring->mds->dir, &disk))
-		return -errno;
 	space->used_bytes = store->disk_bytes(store);
-	space->available_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
 	space->total_bytes = space->used_bytes + space->available_bytes;
 	space->available_files = space->available_bytes / BYTES_PER_INODE;
 	return 0;
@@ -70,6 +66,9 @@ MAY_WAIT int mds_status(struct txn *txn, const void *message)
 	Sheen__ClusterMap map = SHEEN__CLUSTER_MAP__INIT;
 	Sheen__Space mdt = SHEEN__SPACE__INIT;
 	Sheen__Counter counters[COUNTER_COUNT], *counter_pointers[COUNTER_COUNT];
+
+	mdt.available_bytes = room_spare(mds);
+
 	int err = offload(measure_mdt, &(struct measuring){ mds, &mdt });
 
 	if (err)
@@ -186,6 +185,7 @@ static int reply_for_session(struct txn *txn, Sheen__SealedTicket *ticket)
 
 	reply.map = txn->mds->super->map;
 	reply.ticket = ticket;
+	reply.log_window = room_log_window(txn->mds);
 	txn_reply(txn, &reply.base);
 	txn_await_journal(txn);
 	return 0;

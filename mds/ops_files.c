@@ -4,9 +4,14 @@
 #include "common/stripe.h"
 #include "mds/jobs.h"
 #include "mds/placement.h"
+#include "mds/reclaim.h"
 #include "mds/service.h"
 #include "mds/usage.h"
 #include "proto/attributes.h"
+
+/* How long a new component waits for full OSTs to get the space of removed files back. */
+#define PLACEMENT_PATIENCE (5 * SEC)
+#define PLACEMENT_POLL (20 * MSEC)
 
 /* Pins a file that the client may write: somewhere, or with @whole everywhere. */
 static MAY_WAIT int pin_for_writer(struct txn *txn, uint64_t ino, bool whole, struct inode **inode)
@@ -27,6 +32,25 @@ static MAY_WAIT int pin_for_writer(struct txn *txn, uint64_t ino, bool whole, st
 	return whole && !ranges_cover(&holder->writable, RANGE_ALL) ? -ENOLCK : 0;
 }
 
+static bool is_cramped(struct mds *mds, const struct inode *inode, uint64_t offset)
+{
+	uint64_t start;
+	const Sheen__Component *component =
+		layout_component_at(inode->record->layout, offset, &start);
+
+	return !component_has_objects(component) && placement_is_cramped(mds, component);
+}
+
+/* A component keeps its OSTs for good, so it must not pass over one that has just been emptied. */
+static MAY_WAIT void await_removals(struct mds *mds, const struct inode *inode, uint64_t offset)
+{
+	uint64_t deadline = clock_now() + PLACEMENT_PATIENCE;
+
+	while (!mds->recovering && is_cramped(mds, inode, offset) && clock_now() < deadline)
+		if (reclaim_round(mds, RECLAIM_FULL_OSTS, 0) || !mds_pause(mds, PLACEMENT_POLL))
+			return;
+}
+
 MAY_WAIT int mds_extend(struct txn *txn, const void *message)
 {
 	const Sheen__Extend *in = message;
@@ -34,6 +58,10 @@ MAY_WAIT int mds_extend(struct txn *txn, const void *message)
 	uint64_t start;
 	int err = pin_for_writer(txn, in->ino, false, &inode);
 
+	if (!err && is_cramped(txn->mds, inode, in->offset)) {
+		await_removals(txn->mds, inode, in->offset);
+		err = pin_for_writer(txn, in->ino, false, &inode);
+	}
 	if (err)
 		return err;
 
@@ -41,7 +69,7 @@ MAY_WAIT int mds_extend(struct txn *txn, const void *message)
 		layout_component_at(inode->record->layout, in->offset, &start);
 
 	if (!component_has_objects(component)) {
-		err = placement_assign(txn->mds, component);
+		err = placement_force(txn->mds, component);
 		if (err)
 			return err;
 		inode_save(txn->mds, inode);

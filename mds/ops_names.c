@@ -4,6 +4,7 @@
 #include "mds/dir.h"
 #include "mds/orphan.h"
 #include "mds/placement.h"
+#include "mds/room.h"
 #include "mds/service.h"
 #include "proto/attributes.h"
 
@@ -128,6 +129,8 @@ MAY_WAIT int mds_create(struct txn *txn, const void *message)
 	struct mds *mds = txn->mds;
 	struct inode *root;
 	int err = change_check_create(in);
+	/* A name in a log was accepted while there was room, and the reserve is kept for it. */
+	bool fits = err || txn->entry || room_await(mds);
 
 	if (!err)
 		err = txn_claim_names(txn, &name, 1, false, 0);
@@ -142,6 +145,8 @@ MAY_WAIT int mds_create(struct txn *txn, const void *message)
 		return in->exclusive || txn->entry ? -EEXIST : mds_report_current(txn, name.child);
 	}
 
+	if (!fits)
+		return -ENOSPC;
 	if (txn->entry && inode_is_cached(mds, txn->entry->new_ino))
 		return -EAGAIN;
 
@@ -168,6 +173,7 @@ MAY_WAIT int mds_link(struct txn *txn, const void *message)
 	const Sheen__AddLink *in = message;
 	struct name name = { .parent = in->parent, .text = in->name };
 	struct inode *file;
+	bool fits = room_await(txn->mds);
 	int err = txn_claim_names(txn, &name, 1, false, in->ino);
 
 	if (!err)
@@ -182,6 +188,8 @@ MAY_WAIT int mds_link(struct txn *txn, const void *message)
 		return -ENOENT;
 	if (file->record->nlink >= INODE_MAX_LINKS)
 		return -EMLINK;
+	if (!fits)
+		return -ENOSPC;
 
 	err = mds_report_current(txn, file);
 	if (err)
@@ -195,6 +203,7 @@ MAY_WAIT int mds_link(struct txn *txn, const void *message)
 static void unlink_name(struct txn *txn, const struct name *name)
 {
 	dir_remove(txn->mds, name->dir, name->text, name->child);
+	room_note_freed(txn->mds, 2 * name->text.len);
 	txn_save(txn, name->child, false);
 	if (!name->child->record->nlink)
 		orphan_add(txn->mds, name->child, !txn->entry);

@@ -3,6 +3,7 @@
 #include "common/log.h"
 #include "mds/jobs.h"
 #include "mds/lease.h"
+#include "mds/room.h"
 
 static void watch(struct mds *mds, uint64_t ino, bool announce)
 {
@@ -32,6 +33,7 @@ MAY_WAIT void orphan_reap(struct mds *mds, uint64_t ino)
 	} else if (!inode->record->nlink) {
 		if (inode->record->data_version)
 			jobs_add_destroy(mds, inode->record);
+		room_note_freed(mds, sheen__inode__get_packed_size(inode->record));
 		inode_delete(mds, inode);
 		journal_delete(&mds->journal, record_key_1(TAG_ORPHAN, ino));
 	}

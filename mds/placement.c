@@ -7,6 +7,10 @@
 #define MAX_STRIPES_IN_ALL 8000
 /* A target's turn costs this much credit, and the emptiest targets earn as much each round. */
 #define TURN 1024
+/* A target with less than this share of its size left, within these bounds, counts as full. */
+#define FULL_SHARE 64
+#define FULL_LEAST MIB
+#define FULL_MOST GIB
 
 static const char *domain_of(const struct ost *ost)
 {
@@ -149,10 +153,11 @@ Sheen__Layout *placement_default(const Sheen__Layout *directory, const Sheen__La
 	return message_copy(&layout.base);
 }
 
-/* From the most choosy to the least. The last two are used only if nothing else was found. */
+/* From the most choosy to the least. The last three are used only if nothing else was found. */
 enum pass {
 	PASS_WEIGHTED,
 	PASS_WITH_ROOM,
+	PASS_NEARLY_FULL,
 	PASS_UP,
 	PASS_ANY,
 	PASS_COUNT
@@ -171,6 +176,14 @@ static bool has_earned_turn(const struct mds *mds, struct ost *ost)
 	return true;
 }
 
+bool placement_has_room(const struct ost *ost)
+{
+	const Sheen__Space *space = ost->record->target->space;
+
+	return space->available_bytes >=
+	       min_u64(max_u64(space->total_bytes / FULL_SHARE, FULL_LEAST), FULL_MOST);
+}
+
 static bool suits(const struct mds *mds, struct ost *ost, enum pass pass)
 {
 	const Sheen__Target *target = ost->record->target;
@@ -181,8 +194,9 @@ static bool suits(const struct mds *mds, struct ost *ost, enum pass pass)
 		return false;
 	if (pass == PASS_UP)
 		return true;
-	return target->space->available_bytes &&
-	       (pass == PASS_WITH_ROOM || has_earned_turn(mds, ost));
+	if (pass == PASS_NEARLY_FULL)
+		return target->space->available_bytes >= FULL_LEAST;
+	return placement_has_room(ost) && (pass == PASS_WITH_ROOM || has_earned_turn(mds, ost));
 }
 
 static bool is_chosen(const Sheen__Component *component, const struct ost *ost)
@@ -198,7 +212,7 @@ static void choose_in_rotation(struct mds *mds, Sheen__Component *component, siz
 	size_t size = mds->rotation_size;
 
 	for (enum pass pass = 0; pass < PASS_COUNT; pass++) {
-		if (pass >= PASS_UP && component->n_targets)
+		if (pass >= PASS_NEARLY_FULL && component->n_targets)
 			break;
 		for (size_t i = 0; i < size && component->n_targets < count; i++) {
 			struct ost *ost = mds->rotation[mds->rotation_cursor++ % size];
@@ -232,11 +246,37 @@ static void choose_as_wished(struct mds *mds, Sheen__Component *component, size_
 	}
 }
 
-int placement_assign(struct mds *mds, Sheen__Component *component)
+static size_t stripes_wanted(const struct mds *mds, const Sheen__Component *component)
 {
-	size_t count = component->stripe_count > 0 ? component->stripe_count : STRIPE_MAX_COUNT;
+	return min_u64(component->stripe_count > 0 ? component->stripe_count : STRIPE_MAX_COUNT,
+		       mds->rotation_size);
+}
 
-	count = min_u64(count, mds->rotation_size);
+bool placement_is_cramped(const struct mds *mds, const Sheen__Component *component)
+{
+	size_t missing = stripes_wanted(mds, component);
+	bool met_full = false;
+
+	if (component->n_indexes >= missing)
+		return false;
+	for (size_t i = 0; i < mds->rotation_size && missing; i++) {
+		const struct ost *ost =
+			mds->rotation[(mds->rotation_cursor + i) % mds->rotation_size];
+
+		if (ost->record->target->state != SHEEN__TARGET_STATE__TARGET_STATE_UP)
+			continue;
+		if (placement_has_room(ost))
+			missing--;
+		else
+			met_full = true;
+	}
+	return missing && met_full;
+}
+
+int placement_force(struct mds *mds, Sheen__Component *component)
+{
+	size_t count = stripes_wanted(mds, component);
+
 	if (!count)
 		return -ENOSPC;
 
@@ -253,4 +293,10 @@ int placement_assign(struct mds *mds, Sheen__Component *component)
 	component->written.len = (component->n_targets + 7) / 8;
 	component->written.data = xcalloc(component->written.len, 1);
 	return 0;
+}
+
+void placement_assign(struct mds *mds, Sheen__Component *component)
+{
+	if (!placement_is_cramped(mds, component))
+		placement_force(mds, component);
 }

@@ -13,5 +13,12 @@ int placement_accept(struct mds *mds, const Sheen__Layout *wish, Sheen__Layout *
 /* A copy of the first of two defaults that is not NULL, or else of the built-in one. */
 Sheen__Layout *placement_default(const Sheen__Layout *directory, const Sheen__Layout *root);
 
+/* An OST that is nearly full has none: a file would fail there long before the others fill. */
+bool placement_has_room(const struct ost *ost);
+/* Whether full OSTs would leave the component fewer stripes than it asks for, or none with room. */
+bool placement_is_cramped(const struct mds *mds, const Sheen__Component *component);
+
 /* Gives a component its objects, in the open batch. -ENOSPC if there is no OST at all. */
-int placement_assign(struct mds *mds, Sheen__Component *component);
+int placement_force(struct mds *mds, Sheen__Component *component);
+/* The same, unless it is cramped: the first write will ask, and that can wait for removals. */
+void placement_assign(struct mds *mds, Sheen__Component *component);

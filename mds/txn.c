@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "mds/dir.h"
+#include "mds/room.h"
 
 struct txn txn_begin(struct lnet_request *request, const Sheen__Context *context)
 {
@@ -239,6 +240,7 @@ void txn_add_grants(struct txn *txn, Sheen__InodeReply *reply)
 	enum opcode opcode = txn->request->opcode;
 
 	reply->map = mds->super->map;
+	reply->log_window = room_log_window(mds);
 	if (!reply->n_inodes || txn->session->ended || opcode == OP_REMOVE || opcode == OP_RENAME ||
 	    opcode == OP_LOG)
 		return;

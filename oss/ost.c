@@ -1,6 +1,7 @@
 #include "oss/ost.h"
 
 #include "common/file.h"
+#include "oss/room.h"
 
 /* A target that has joined before waits this long for the MDS, and then starts without it. */
 #define SHORT_TRY (500 * MSEC)
@@ -38,6 +39,7 @@ int ost_prepare(struct ost *ost, const char *dir, const struct daemon_options *o
 	waitq_init(&ost->beat_wanted);
 	waitq_init(&ost->admission);
 	list_init(&ost->writes);
+	mutex_init(&ost->last_room);
 
 	int err = target_open(dir, &sheen__target_label__descriptor, &ost->label, &ost->lock_fd,
 			      error);
@@ -101,8 +103,15 @@ static MAY_WAIT int open_store(struct ost *ost, struct error *error)
 		.changed = on_store_changed,
 		.owner = ost,
 	};
-	int err = store_open(&ost->store, &config, error);
+	struct store *store = NULL;
+	int err = store_open(&store, &config, error);
 
+	if (!err)
+		err = room_open(ost, store, error);
+	if (!err)
+		ost->store = store;
+	else if (store)
+		store_close(store);
 	waitq_wake_all(&ost->admission);
 	return err;
 }

@@ -5,6 +5,7 @@
  *	listen.c	its addresses
  *	membership.c	joining, the heartbeat, and the fence
  *	access.c	keys and tickets
+ *	room.c		who gets its space
  *	service.c	the calls that it answers
  */
 #pragma once
@@ -55,6 +56,8 @@ struct ost {
 	char *nids; /* as peers reach it; NULL until it listens */
 	struct store *store;
 	struct grants grants;
+	uint64_t hushed_until;	/* it grants nothing before */
+	struct mutex last_room; /* held by a write into what is kept for mappings */
 	struct group tasks;
 	bool stopping;
 	struct waitq stopped;

@@ -3,6 +3,7 @@
 #include "common/fault.h"
 #include "common/record.h"
 #include "oss/ost.h"
+#include "oss/room.h"
 
 /* How often a waiting request looks whether its caller is still there. */
 #define PATIENCE SEC
@@ -97,11 +98,10 @@ static MAY_WAIT int apply_write(struct ost *ost, struct lnet_request *request)
 		.count = in->n_pieces,
 		.bulk = request->bulk ? request->bulk->data : NULL,
 		.bulk_size = request->bulk ? request->bulk_size : 0,
-		.keep = in->charged ? 0 : ost->grants.kept,
 	};
 
 	list_append(&ost->writes, &tracked.link);
-	int err = store_write(ost->store, &write, request->error);
+	int err = room_write(ost, in, &write, request->error);
 	list_remove(&tracked.link);
 	if (!tracked.fenced)
 		return err;
@@ -114,15 +114,14 @@ static MAY_WAIT int serve_write(struct ost *ost, struct lnet_request *request)
 {
 	const Sheen__Write *in = request->in;
 	Sheen__WriteReply reply = SHEEN__WRITE_REPLY__INIT;
-	Sheen__Space space;
 	struct usages usages;
 	int err = admit(ost, request, in->context, in->address);
 
 	if (err)
 		return err;
-	if (in->context->client && in->grant)
-		grants_hear(&ost->grants, in->context->client, in->grant,
-			    lnet_conn_is_open(request->conn) ? request->conn : NULL, clock_now());
+
+	uint64_t most_granted = room_plan(ost, request);
+
 	err = apply_write(ost, request);
 	usages.count = 0;
 	for (size_t i = 0; i < in->n_pieces && !err; i++)
@@ -132,8 +131,7 @@ static MAY_WAIT int serve_write(struct ost *ost, struct lnet_request *request)
 
 	reply.usages = usages.listed;
 	reply.n_usages = usages.count;
-	store_space(ost->store, &space);
-	reply.grant_limit = grants_renew(&ost->grants, in->context->client, space.available_bytes);
+	room_renew(ost, in, most_granted, &reply);
 	return lnet_reply(request, &reply.base);
 }
 
@@ -243,13 +241,26 @@ static MAY_WAIT int serve_statfs(struct ost *ost, struct lnet_request *request)
 	return lnet_reply(request, &reply.base);
 }
 
+static MAY_WAIT int serve_take_grants(struct ost *ost, struct lnet_request *request)
+{
+	const Sheen__TakeGrants *in = request->in;
+	int err = admit(ost, request, in->context, in->address);
+
+	return err ? err : room_take_grants(ost, request);
+}
+
 typedef int handler(struct ost *ost, struct lnet_request *request);
 
 static handler *const handlers[OP_LIMIT] = {
-	[OP_WRITE] = serve_write,   [OP_READ] = serve_read,
-	[OP_CUT] = serve_cut,	    [OP_SEEK] = serve_seek,
-	[OP_STATFS] = serve_statfs, [OP_LIST_OBJECTS] = serve_list_objects,
-	[OP_VERIFY] = serve_verify, [OP_SHOW_TICKET] = access_serve_ticket,
+	[OP_WRITE] = serve_write,
+	[OP_READ] = serve_read,
+	[OP_CUT] = serve_cut,
+	[OP_SEEK] = serve_seek,
+	[OP_STATFS] = serve_statfs,
+	[OP_LIST_OBJECTS] = serve_list_objects,
+	[OP_VERIFY] = serve_verify,
+	[OP_SHOW_TICKET] = access_serve_ticket,
+	[OP_TAKE_GRANTS] = serve_take_grants,
 };
 
 MAY_WAIT int service_serve(struct lnet_request *request)

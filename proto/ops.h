@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 
+#include "common/base.h"
 #include "proto/backup.pb-c.h"
 #include "proto/check.pb-c.h"
 #include "proto/clients.pb-c.h"
@@ -20,6 +21,8 @@
 #define OPS_PIECE_ALIGN 4096
 /* The most entries of a log in one call. */
 #define OPS_MAX_LOG_ENTRIES 512
+/* A call that has run out of space waits for some this much longer than mds.client_timeout. */
+#define OPS_ROOM_PATIENCE (5 * SEC)
 
 /*
  * X(NAME, number, request, reply, urgent). Numbers below 16 are lnet's own. An urgent call is one
@@ -67,13 +70,13 @@
 	X(SCRUB,          57, scrub,              scrub_reply,    false) \
 	X(FIND,           58, find,               find_reply,     false) \
 	X(BACKUP,         59, backup,             backup_reply,   false) \
-	X(MAKE_ROOM,      60, make_room,          make_room_reply, false) \
+	X(MAKE_ROOM,      60, make_room,          make_room_reply, true) \
 	X(RECALL,         64, recall,             empty,          false) \
 	X(GLIMPSE,        65, glimpse,            glimpse_reply,  true) \
 	X(LOCK_NOTICE,    66, lock_notice,        lock_notice_reply, true) \
 	X(UNCOVER,        70, notice,             uncover_reply,  true) \
 	X(DISOWN,         71, notice,             empty,          false) \
-	X(RETURN_GRANT,   72, return_grant,       return_grant_reply, true) \
+	X(GIVE_BACK,      72, give_back,          give_back_reply, true) \
 	X(FLUSH,          73, notice,             empty,          false) \
 	X(WRITE,          96, write,              write_reply,    false) \
 	X(READ,           97, read,               read_reply,     false) \
@@ -82,6 +85,7 @@
 	X(LIST_OBJECTS,   101, list_objects,       list_objects_reply, false) \
 	X(VERIFY,         102, verify,             verify_reply,   false) \
 	X(SHOW_TICKET,    110, show_ticket,        empty,          true) \
+	X(TAKE_GRANTS,    111, take_grants,       take_grants_reply, true) \
 	X(STATFS,         99, statfs,             statfs_reply,   true)
 /* clang-format on */
 

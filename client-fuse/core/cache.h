@@ -53,6 +53,7 @@ struct chunk {
 	uint64_t capacity; /* how long it may grow */
 	uint64_t charge;   /* against the grant; 0 if its writer waits for it */
 	uint64_t memory;   /* against the write-behind window */
+	bool mapped;
 };
 
 struct view {

@@ -148,6 +148,7 @@ struct write_request {
 	size_t size;
 	struct buf *buf; /* if @data lies in this pool buffer, the core may keep it and not copy */
 	bool append, cached;
+	bool mapped; /* these are stores through a mapping, which were made long ago */
 	const struct writer *writer; /* NULL if the file keeps its privileges */
 	/* Set by the call: a read may have put the older bytes back in the caller's cache. */
 	bool overtaken;

@@ -5,6 +5,7 @@
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/privileges.h"
+#include "client-fuse/core/room.h"
 #include "client-fuse/core/session.h"
 #include "common/stripe.h"
 
@@ -146,6 +147,20 @@ static MAY_WAIT int check_space(struct core_file *file, struct range range)
 	return length / space.f_frsize > space.f_bavail ? -ENOSPC : 0;
 }
 
+static MAY_WAIT int await_space(struct core_file *file, struct range range)
+{
+	struct core *core = file->node->core;
+	struct room_search search = { 0 };
+
+	for (;;) {
+		int err = check_space(file, range);
+
+		CORE_ENTER(core);
+		if (err != -ENOSPC || !room_seek(&search, core, 0))
+			return err;
+	}
+}
+
 MAY_WAIT int core_allocate(struct core_file *file, const struct allocation *allocation)
 {
 	if (allocation->range.start >= allocation->range.end)
@@ -153,7 +168,7 @@ MAY_WAIT int core_allocate(struct core_file *file, const struct allocation *allo
 	if (allocation->range.end > STRIPE_MAX_FILE_SIZE)
 		return -EFBIG;
 
-	int err = allocation->needs_space ? check_space(file, allocation->range) : 0;
+	int err = allocation->needs_space ? await_space(file, allocation->range) : 0;
 
 	CORE_ENTER(file->node->core);
 	if (err)

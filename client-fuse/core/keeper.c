@@ -220,6 +220,7 @@ static MAY_WAIT bool renew(struct core *core)
 
 		if (ticket_receive(&core->ticket, &core->config.key, core->client, reply->ticket))
 			log_warning("the MDS sent a malformed ticket");
+		core->log_window = reply->log_window;
 	}
 	if (!call.answered || core->stopping || core->left)
 		return false;

@@ -6,6 +6,7 @@
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/locks.h"
 #include "client-fuse/core/log.h"
+#include "client-fuse/core/room.h"
 #include "client-fuse/core/session.h"
 
 static struct range whole_pages(struct range range)
@@ -321,6 +322,8 @@ MAY_WAIT int lease_serve(struct lnet_request *request)
 		return serve_notice(request);
 	if (request->opcode == OP_LOCK_NOTICE)
 		return locks_serve(request);
+	if (request->opcode == OP_GIVE_BACK)
+		return room_serve(request);
 	if (request->opcode != OP_RECALL)
 		return -EOPNOTSUPP;
 

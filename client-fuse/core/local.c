@@ -7,16 +7,16 @@
 #include "proto/change.h"
 
 /* Starts an entry. Until the caller waits, @node stays owned and the log has room. */
-static MAY_WAIT int begin(struct node *node, const struct caller *caller, bool makes_inode,
+static MAY_WAIT int begin(struct node *node, const struct caller *caller, uint64_t cost,
 			  Sheen__LogEntry *entry)
 {
-	int err = node->owned ? log_make_room(node->core, caller, makes_inode) : 0;
+	int err = node->owned ? log_make_room(node->core, caller, cost) : 0;
 
 	sheen__log_entry__init(entry);
 	entry->time = clock_wall();
-	if (err)
+	if (err && err != -ENOSPC)
 		return err;
-	return node->owned ? 0 : LOCAL_DECLINED;
+	return node->owned && !err ? 0 : LOCAL_DECLINED;
 }
 
 /* Whether the name is known to be absent, or to lead to an inode that is owned. */
@@ -62,7 +62,7 @@ MAY_WAIT int local_create(struct node *dir, const struct caller *caller, Sheen__
 {
 	Sheen__LogEntry entry;
 	struct node *taken;
-	int err = begin(dir, caller, true, &entry);
+	int err = begin(dir, caller, dir->owned ? log_cost_of(dir, request) : 0, &entry);
 
 	if (err)
 		return err;
@@ -91,7 +91,7 @@ MAY_WAIT int local_remove(struct node *dir, const struct caller *caller, Sheen__
 {
 	Sheen__LogEntry entry;
 	struct node *victim;
-	int err = begin(dir, caller, false, &entry);
+	int err = begin(dir, caller, 0, &entry);
 
 	if (err)
 		return err;
@@ -113,7 +113,7 @@ MAY_WAIT int local_rename(struct node *from, struct node *to, const struct calle
 {
 	Sheen__LogEntry entry;
 	struct node *moved, *victim;
-	int err = begin(from, caller, false, &entry);
+	int err = begin(from, caller, 0, &entry);
 
 	if (err)
 		return err;
@@ -140,7 +140,7 @@ MAY_WAIT int local_setattr(struct node *node, const struct caller *caller, Sheen
 			   struct attributes *out)
 {
 	Sheen__LogEntry entry;
-	int err = begin(node, caller, false, &entry);
+	int err = begin(node, caller, 0, &entry);
 
 	if (err)
 		return err;

@@ -10,10 +10,11 @@
 /* Callers wait while the oldest entry is older than this. */
 #define MAX_LAG SEC
 #define MAX_TOUCHED 4
+#define INODE_COST 384
 
 struct entry {
 	struct list in_log;
-	uint64_t number, made_at;
+	uint64_t number, made_at, cost;
 	Sheen__LogEntry *message;
 	struct node *nodes[MAX_TOUCHED]; /* as many as the message has `inos` */
 };
@@ -29,6 +30,7 @@ static void drop_landed(struct core *core)
 		if (entry->number > core->landed)
 			break;
 		list_remove(&entry->in_log);
+		core->log_cost -= entry->cost;
 		for (size_t i = 0; i < entry->message->n_inos; i++)
 			node_put(entry->nodes[i]);
 		message_free(entry->message);
@@ -141,7 +143,14 @@ static MAY_WAIT int reserve_numbers(struct core *core, const struct caller *call
 	return 0;
 }
 
-MAY_WAIT int log_make_room(struct core *core, const struct caller *caller, bool makes_inode)
+/* It inherits no more than the directory has. The name is in its entry and in its link. */
+uint64_t log_cost_of(const struct node *dir, const Sheen__Create *create)
+{
+	return INODE_COST + sheen__inode__get_packed_size(dir->record) + 2 * create->name.len +
+	       create->symlink.len;
+}
+
+MAY_WAIT int log_make_room(struct core *core, const struct caller *caller, uint64_t cost)
 {
 	for (;;) {
 		int err = session_await_lease(core);
@@ -149,12 +158,15 @@ MAY_WAIT int log_make_room(struct core *core, const struct caller *caller, bool 
 
 		if (err || core->draining)
 			return err ? err : -ENOTCONN;
+		if (cost > core->log_window)
+			return -ENOSPC;
 		if (oldest && (core->logged - core->landed >= MAX_ENTRIES ||
+			       (cost && core->log_cost + cost > core->log_window) ||
 			       clock_now() > oldest->made_at + MAX_LAG)) {
 			await_entry(core, oldest->number, NEVER);
 			continue;
 		}
-		if (!makes_inode || core->next_ino < core->end_ino)
+		if (!cost || core->next_ino < core->end_ino)
 			return 0;
 
 		mutex_lock(&core->reserving);
@@ -181,6 +193,8 @@ void log_add(struct core *core, const struct caller *caller, Sheen__LogEntry ent
 	assert(count <= MAX_TOUCHED);
 	added->number = ++core->logged;
 	added->made_at = clock_now();
+	added->cost = entry.create ? log_cost_of(nodes[0], entry.create) : 0;
+	core->log_cost += added->cost;
 	entry.caller = &context;
 	entry.inos = inos;
 	for (size_t i = 0; i < count; i++) {

@@ -10,13 +10,17 @@
 
 #define LOG_DELAY (50 * MSEC)
 
+/* About what a new inode in @dir takes of the MDT. */
+uint64_t log_cost_of(const struct node *dir, const Sheen__Create *create);
 /*
- * Waits until an entry may be added, with a new inode number if @makes_inode: while the lease has
- * lapsed, or the log is long or behind. That holds until the caller next waits.
+ * Waits until an entry may be added, with a new inode of @cost unless that is 0: while the lease
+ * has lapsed, or the log is long or behind. That holds until the caller next waits. -ENOSPC if the
+ * MDT is so full that the MDS must decide.
  */
-MAY_WAIT int log_make_room(struct core *core, const struct caller *caller, bool makes_inode);
+MAY_WAIT int log_make_room(struct core *core, const struct caller *caller, uint64_t cost);
 uint64_t log_take_ino(struct core *core);
-/* Copies @entry, and keeps the @count nodes that it touches. Of those, NULLs are skipped. */
+/* Copies @entry, and keeps the @count nodes that it touches. Of those, NULLs are skipped.
+ * The first of a create is the directory. */
 void log_add(struct core *core, const struct caller *caller, Sheen__LogEntry entry,
 	     struct node *const *nodes, size_t count);
 

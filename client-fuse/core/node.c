@@ -294,6 +294,8 @@ MAY_WAIT int node_call(struct core *core, const struct caller *caller, struct no
 	SCOPED(message) Sheen__InodeReply *reply = NULL;
 	int err = session_call(core, caller, call->opcode, call->request, call->flags, &reply);
 
+	if (err == -ENOSPC && (call->opcode == OP_CREATE || call->opcode == OP_LINK))
+		core->log_window = 0;
 	if (err)
 		return err;
 	if (!is_sound(reply, call) || reply->logged > core->logged) {
@@ -302,6 +304,7 @@ MAY_WAIT int node_call(struct core *core, const struct caller *caller, struct no
 		return -EIO;
 	}
 	core->map = max_u64(core->map, reply->map);
+	core->log_window = reply->log_window;
 	core->landed = max_u64(core->landed, reply->logged);
 	call->existed = reply->existed;
 	call->named = call->dir && reply->directory && lease_accept(call->dir, reply->directory);

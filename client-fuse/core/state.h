@@ -70,6 +70,7 @@ struct core {
 	/* log.c */
 	struct list log; /* entries that have yet to land, oldest first */
 	uint64_t logged, landed, awaited, last_lost; /* numbers of entries */
+	uint64_t log_cost, log_window; /* bytes of new inodes in it, and what the MDS allows */
 	bool log_sender_runs;
 	struct waitq log_wanted, log_moved;
 	uint64_t next_ino, end_ino;
@@ -84,6 +85,7 @@ struct core {
 
 	/* target.c */
 	struct tree targets;
+	unsigned room_calls;
 
 	/* cache.c, write.c and flush.c */
 	struct list clean_chunks, kept_chunks; /* oldest first */

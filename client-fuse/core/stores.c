@@ -130,8 +130,13 @@ static MAY_WAIT int write_range(struct core_file *file, const struct pin *pin, s
 								   .data = data,
 								   .size = size_of(range),
 								   .buf = buf,
-								   .cached = true });
+								   .cached = true,
+								   .mapped = true });
 
+		if (done == -ENOSPC)
+			log_error("stores to inode %" PRIu64 " at %" PRIu64
+				  " are lost, for their OST is full",
+				  file->node->node.key, range.start);
 		if (done < 0)
 			return (int)done;
 		range.start += done;

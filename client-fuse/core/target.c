@@ -7,6 +7,7 @@
 #define RETRY (50 * MSEC)
 #define LOOK_UP_INTERVAL (200 * MSEC)
 #define FIRST_GRANT (8 * MIB)
+#define LARGEST_GRANT TIB
 
 static void init_channel(struct channel *channel, struct target *target, bool write)
 {
@@ -165,8 +166,19 @@ MAY_WAIT int target_call(struct target *target, struct lnet_call *call, uint64_t
 			 target->replaced ? "the target is lost" : "this client was evicted");
 }
 
+/* The totals never fall, so the rest counts as charged and settled. */
+void target_return_grant(struct target *target, uint64_t limit)
+{
+	target->limit = max_u64(target->limit, min_u64(limit, target->limit + LARGEST_GRANT));
+	target->returned += target->limit - target->charged;
+	target->settled += target->limit - target->charged;
+	target->charged = target->limit;
+}
+
 bool target_charge(struct target *target, uint64_t bytes)
 {
+	if (clock_now() >= target->granted_until)
+		target_return_grant(target, 0);
 	if (target->charged + bytes > target->limit)
 		return false;
 	target->charged += bytes;
@@ -181,7 +193,8 @@ Sheen__GrantState target_grant_state(const struct target *target)
 
 	state.settled = target->settled;
 	state.limit = target->limit;
-	state.wanted = target->charged + min_u64(FIRST_GRANT + target->charged, most);
+	state.wanted =
+		target->charged + min_u64(FIRST_GRANT + target->charged - target->returned, most);
 	return state;
 }
 
@@ -190,6 +203,6 @@ void target_forget_grants(struct core *core)
 	for (struct tree_node *node = tree_first(&core->targets); node; node = tree_next(node)) {
 		struct target *target = tree_item(node, struct target, node);
 
-		target->charged = target->settled = target->limit = 0;
+		target->charged = target->settled = target->limit = target->returned = 0;
 	}
 }

@@ -23,6 +23,8 @@ struct target {
 	struct channel reads, writes;
 	/* The running totals of its grant of space; see GrantState. */
 	uint64_t charged, settled, limit;
+	uint64_t returned;	/* of those, what was given up and not written */
+	uint64_t granted_until; /* the OST may forget a client that it does not hear from */
 };
 
 struct target *target_get(struct core *core, uint32_t id);
@@ -40,6 +42,8 @@ MAY_WAIT int target_call(struct target *target, struct lnet_call *call, uint64_t
 
 /* Takes @bytes from the grant, if it has so many left. */
 bool target_charge(struct target *target, uint64_t bytes);
+/* Gives up what is unused of the grant, which the OST has raised to @limit if that is more. */
+void target_return_grant(struct target *target, uint64_t limit);
 Sheen__GrantState target_grant_state(const struct target *target);
 /* After an eviction. */
 void target_forget_grants(struct core *core);

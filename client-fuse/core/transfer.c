@@ -1,6 +1,7 @@
 #include "client-fuse/core/transfer.h"
 
 #include "client-fuse/core/flush.h"
+#include "client-fuse/core/room.h"
 #include "client-fuse/core/target.h"
 #include "common/checksum.h"
 #include "common/counters.h"
@@ -28,6 +29,9 @@ struct batch {
 
 static bool may_share_call(const struct chunk *a, const struct chunk *b)
 {
+	/* A full OST keeps only a little for stores. */
+	if (!a->charge && (a->mapped || b->mapped))
+		return false;
 	return a->client == b->client && !a->charge == !b->charge &&
 	       a->caller.uid == b->caller.uid && !strcmp(a->caller.job, b->caller.job);
 }
@@ -132,6 +136,20 @@ static void describe_writes(struct batch *batch, Sheen__Write *request, Sheen__W
 	}
 }
 
+/* The writer of a chunk that was not charged is waiting, and looks for room itself. */
+static MAY_WAIT int send_write(struct target *target, struct lnet_call *call, uint64_t client)
+{
+	const Sheen__Write *request = (const Sheen__Write *)call->request;
+	struct room_search search = { 0 };
+	int err;
+
+	do
+		err = target_call(target, call, client);
+	while (err == -ENOSPC && request->charged &&
+	       room_seek(&search, target->core, target->node.key));
+	return err;
+}
+
 static MAY_WAIT void write_batch(struct batch *batch)
 {
 	struct target *target = batch->target;
@@ -143,7 +161,7 @@ static MAY_WAIT void write_batch(struct batch *batch)
 				  .request = &request.base,
 				  .send = batch->bulk,
 				  .send_count = batch->bulk_count };
-	uint64_t client = batch->chunks[0]->client;
+	uint64_t client = batch->chunks[0]->client, sent_at = clock_now();
 	int err = -EBADMSG;
 
 	SCOPED(heap)
@@ -158,12 +176,13 @@ static MAY_WAIT void write_batch(struct batch *batch)
 	request.address = &batch->address;
 	request.grant = &grant;
 	request.charged = batch->chunks[0]->charge;
+	request.mapped = batch->chunks[0]->mapped;
 	for (int tries = 0; err == -EBADMSG && tries < CHECKSUM_TRIES; tries++) {
 		uint32_t damage = fault_point(client_damage_write) != 0;
 
 		sums[0] ^= damage;
 		counter_add(client_write_calls, 1);
-		err = target_call(target, &call, client);
+		err = send_write(target, &call, client);
 		sums[0] ^= damage;
 		if (err == -EBADMSG)
 			report(batch->chunks[0], "deliver a write of", "it was damaged on the way");
@@ -173,8 +192,11 @@ static MAY_WAIT void write_batch(struct batch *batch)
 
 	if (!err && reply->n_usages != request.n_pieces)
 		err = error_set(&call.error, -EPROTO, "the answer is malformed");
-	if (!err && client == core->client)
+	if (!err && client == core->client) {
 		target->limit = max_u64(target->limit, reply->grant_limit);
+		target->granted_until =
+			max_u64(target->granted_until, sent_at + reply->grant_lifetime);
+	}
 	if (err && (err != -ENOSPC || request.charged))
 		report(batch->chunks[0], "write", call.error.text);
 	for (size_t i = 0, piece = 0; i < batch->count; i++) {

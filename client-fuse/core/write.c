@@ -4,6 +4,7 @@
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/privileges.h"
+#include "client-fuse/core/room.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
 #include "common/stripe.h"
@@ -88,6 +89,7 @@ static MAY_WAIT struct chunk *make_chunk(struct writing *writing, const struct p
 	struct chunk *chunk = chunk_new(file->node, &file->caller, range, place, buf);
 
 	chunk->target = target_get(core, place->target);
+	chunk->mapped = writing->request->mapped;
 	chunk->capacity = given ? size : min_u64(buf->size, place->length);
 	chunk->memory = given ? size * given->size / writing->request->size : buf->size;
 	if (given) {
@@ -120,16 +122,10 @@ static MAY_WAIT void try_to_charge(struct writing *writing, struct chunk *chunk)
 }
 
 /* Returns how many bytes it accepted. */
-static MAY_WAIT ssize_t write_chunk(struct writing *writing)
+static MAY_WAIT ssize_t offer_chunk(struct writing *writing, const struct place *place)
 {
 	struct node *node = writing->file->node;
-	struct place place;
-	int err = locate(writing, &place);
-
-	if (err)
-		return err;
-
-	SCOPED(chunk) struct chunk *chunk = make_chunk(writing, &place);
+	SCOPED(chunk) struct chunk *chunk = make_chunk(writing, place);
 
 	if (!chunk)
 		return -ENOTCONN;
@@ -139,7 +135,7 @@ static MAY_WAIT ssize_t write_chunk(struct writing *writing)
 
 	struct range range = { chunk->start, chunk->start + chunk->length };
 
-	flush_add_chunk(chunk, chunk->charge && chunk->length < place.length);
+	flush_add_chunk(chunk, chunk->charge && chunk->length < place->length);
 	if (chunk->charge) {
 		cache_show(chunk, range);
 		return (ssize_t)chunk->length;
@@ -152,6 +148,21 @@ static MAY_WAIT ssize_t write_chunk(struct writing *writing)
 		return chunk->err ? chunk->err : -EIO;
 	cache_drop(node, range, true);
 	return (ssize_t)chunk->length;
+}
+
+static MAY_WAIT ssize_t write_chunk(struct writing *writing)
+{
+	struct core *core = writing->file->node->core;
+	struct room_search search = { 0 };
+	struct place place;
+	ssize_t done = locate(writing, &place);
+
+	if (done)
+		return done;
+	do
+		done = offer_chunk(writing, &place);
+	while (done == -ENOSPC && room_seek(&search, core, place.target));
+	return done;
 }
 
 static MAY_WAIT ssize_t write_pinned(struct writing *writing)

@@ -59,6 +59,21 @@ static uint64_t disk_bytes(struct store *store)
 	return kv_disk_bytes(kv_of(store));
 }
 
+static int room(struct store *store, struct kv_room *out)
+{
+	return kv_room(kv_of(store), out);
+}
+
+static MAY_WAIT void compact(struct store *store)
+{
+	kv_compact(kv_of(store));
+}
+
+static MAY_WAIT void interrupt(struct store *store)
+{
+	kv_interrupt(kv_of(store));
+}
+
 static void close_store(struct store *store)
 {
 	kv_close(kv_of(store));
@@ -143,6 +158,9 @@ MAY_WAIT int store_open_rocksdb(struct store **out, const char *dir, bool create
 				      .scan = scan,
 				      .batch = batch,
 				      .disk_bytes = disk_bytes,
+				      .room = room,
+				      .compact = compact,
+				      .interrupt = interrupt,
 				      .close = close_store,
 				      .snapshot = take_snapshot,
 				      .read_snapshot = read_snapshot,

@@ -24,6 +24,9 @@ struct store {
 	MAY_WAIT int (*batch)(struct store *store, const struct store_change *changes,
 			      size_t count);
 	uint64_t (*disk_bytes)(struct store *store);
+	int (*room)(struct store *store, struct kv_room *room);
+	MAY_WAIT void (*compact)(struct store *store);
+	MAY_WAIT void (*interrupt)(struct store *store);
 	void (*close)(struct store *store);
 
 	/* Fixes what is durable now. It must be released before the store is closed. */

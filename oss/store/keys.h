@@ -6,6 +6,7 @@
  *	'i' address			InlineRecord
  *	'o' id shard			ObjectRecord
  *	'o' id shard window		WindowRecord
+ *	'p' client			PromiseRecord
  *	's'				StoreRecord
  *	't' time id shard		GraveRecord
  */
@@ -63,6 +64,11 @@ static inline struct index_key key_of_object(struct object_id object)
 static inline struct index_key key_of_window(struct object_id object, uint64_t window)
 {
 	return key_append(key_of_object(object), window, 8);
+}
+
+static inline struct index_key key_of_promise(uint64_t client)
+{
+	return key_append(key_tag('p'), client, 8);
 }
 
 static inline struct index_key key_of_grave(uint64_t time, struct object_id object)

@@ -2,9 +2,15 @@
 
 #include <sys/statvfs.h>
 
+#include "oss/store/promises.h"
+
 #define BLOCKS(bytes) ((bytes) / STORE_BLOCK)
 
 #define GROWTH BLOCKS(64 * MIB)
+#define GROWTH_FOR_GRANTS BLOCKS(16 * MIB)
+/* For stores through mappings, whose writers cannot be refused in time. In whole MiB. */
+#define MAPPED_SHARE 64
+#define MAPPED_MOST BLOCKS(4 * MIB)
 /* A thin store would rather grow than cut a write into runs shorter than this. */
 #define GOOD_RUN BLOCKS(256 * KIB)
 /* The index's log and compactions need the fixed part, and its records the share. */
@@ -62,14 +68,18 @@ int space_measure_host(const struct disk *disk, uint64_t limit, uint64_t *free_b
 /* If the file system does not answer, the last figures stand. */
 static void look_at_host(struct space *space)
 {
+	struct kv_room index;
+
 	space_measure_host(space->disk, space->limit, &space->host_free, &space->host_reserve);
+	if (!kv_room(space->kv, &index))
+		space->index_is_cramped = index.free + index.held < index.needed / 2;
 	space->host_seen_at = clock_now();
 }
 
 MAY_WAIT int space_open(struct space *space, struct disk *disk, struct kv *kv,
 			const Sheen__TargetLabel *label)
 {
-	*space = (struct space){ .disk = disk, .thin = label->thin };
+	*space = (struct space){ .disk = disk, .kv = kv, .thin = label->thin };
 	space->limit = label->size ? BLOCKS(label->size) : UINT64_MAX;
 	if (!space->thin)
 		space->limit = min_u64(space->limit, disk->blocks);
@@ -84,6 +94,7 @@ MAY_WAIT int space_open(struct space *space, struct disk *disk, struct kv *kv,
 void space_close(struct space *space)
 {
 	assert(list_empty(&space->readers) && list_empty(&space->retired));
+	promises_save(space, NULL);
 	allocator_close(&space->allocator);
 }
 
@@ -105,17 +116,28 @@ uint64_t space_used(const struct space *space)
 	return space->allocator.mapped + space->inline_blocks;
 }
 
-uint64_t space_available(struct space *space)
+static uint64_t kept_for_mappings(struct space *space)
+{
+	return min_u64(round_down(space_total(space) / MAPPED_SHARE, BLOCKS(MIB)), MAPPED_MOST);
+}
+
+static uint64_t available_by(struct space *space, enum store_right right)
 {
 	if (clock_now() - space->host_seen_at > HOST_FRESH_FOR)
 		look_at_host(space);
-	/* The last of the reserve is for deletes, which need the index too. */
-	if (space->host_free < space->host_reserve / 4)
+	if (space->index_is_cramped && right != STORE_GRANTED)
 		return 0;
 
 	uint64_t allowed = less(space->limit, space->allocator.busy + space->inline_blocks);
+	uint64_t kept = right == STORE_ORDINARY ? kept_for_mappings(space) : 0;
 
-	return less(min_u64(allowed, free_in_files(space) + room_to_grow(space)), space->promised);
+	return less(min_u64(allowed, free_in_files(space) + room_to_grow(space)),
+		    space->promised + kept);
+}
+
+uint64_t space_available(struct space *space)
+{
+	return available_by(space, STORE_ORDINARY);
 }
 
 uint64_t space_total(struct space *space)
@@ -131,18 +153,6 @@ bool space_allows_inline(const struct space *space)
 	       space->host_free > space->host_reserve / 2;
 }
 
-MAY_WAIT int space_promise(struct space *space, uint64_t blocks, uint64_t keep)
-{
-	if (space_available(space) < blocks + keep) {
-		space_await_retired(space);
-		look_at_host(space);
-		if (space_available(space) < blocks + keep)
-			return -ENOSPC;
-	}
-	space->promised += blocks;
-	return 0;
-}
-
 void space_unpromise(struct space *space, uint64_t blocks)
 {
 	space->promised -= blocks;
@@ -154,11 +164,13 @@ static bool wants_growth(struct space *space, uint64_t blocks)
 	       allocator_longest(&space->allocator) < min_u64(blocks, GOOD_RUN);
 }
 
-static MAY_WAIT int grow(struct space *space)
+static MAY_WAIT int grow(struct space *space, uint64_t blocks)
 {
 	look_at_host(space);
 
-	int err = disk_grow(space->disk, min_u64(GROWTH, room_to_grow(space)));
+	/* Other targets on the same file system may be growing into the same room just now. */
+	uint64_t share = max_u64(less(space->host_free, space->host_reserve) / 4, BLOCKS(MIB));
+	int err = disk_grow(space->disk, min_u64(min_u64(blocks, share), room_to_grow(space)));
 
 	look_at_host(space);
 	if (err == -ENOSPC) {
@@ -173,7 +185,7 @@ static MAY_WAIT int take_run(struct space *space, uint64_t blocks, struct range 
 {
 	if (wants_growth(space, blocks)) {
 		mutex_lock(&space->growing);
-		int err = wants_growth(space, blocks) ? grow(space) : 0;
+		int err = wants_growth(space, blocks) ? grow(space, GROWTH) : 0;
 		mutex_unlock(&space->growing);
 		if (err)
 			return err;
@@ -181,7 +193,63 @@ static MAY_WAIT int take_run(struct space *space, uint64_t blocks, struct range 
 	return allocator_take(&space->allocator, blocks, run);
 }
 
-static void release_runs(struct space *space, struct runs *runs)
+static uint64_t unbacked(const struct space *space, uint64_t blocks)
+{
+	return room_to_grow(space) ? less(blocks + space->promised, free_in_files(space)) : 0;
+}
+
+/* Only blocks of the data files are safe from whatever else fills the file system. */
+static MAY_WAIT int back(struct space *space, uint64_t blocks)
+{
+	int err = 0;
+
+	if (!unbacked(space, blocks))
+		return 0;
+	mutex_lock(&space->growing);
+	while (!err && unbacked(space, blocks))
+		err = grow(space,
+			   min_u64(round_up(unbacked(space, blocks), GROWTH_FOR_GRANTS), GROWTH));
+	mutex_unlock(&space->growing);
+	return err;
+}
+
+MAY_WAIT int space_back(struct space *space, uint64_t blocks, uint64_t *backed)
+{
+	int err = back(space, blocks + kept_for_mappings(space));
+
+	/* A write that is short of room has reckoned with the grants as they were. */
+	*backed = err || space->shortages ? 0 : less(free_in_files(space), space->promised);
+	return err;
+}
+
+static MAY_WAIT bool fits(struct space *space, uint64_t blocks, enum store_right right)
+{
+	if (available_by(space, right) >= blocks)
+		return true;
+	space->shortages++;
+	space_await_retired(space);
+	space->shortages--;
+	look_at_host(space);
+	return available_by(space, right) >= blocks;
+}
+
+MAY_WAIT int space_promise(struct space *space, uint64_t blocks, uint64_t keep,
+			   enum store_right right)
+{
+	if (!fits(space, blocks + keep, right))
+		return -ENOSPC;
+	space->promised += blocks;
+
+	int err = keep ? back(space, keep) : 0;
+
+	if (!err && keep && free_in_files(space) < space->promised + keep)
+		err = -ENOSPC;
+	if (err)
+		space_unpromise(space, blocks);
+	return err;
+}
+
+void space_release(struct space *space, struct runs *runs)
 {
 	for (size_t i = 0; i < runs->count; i++)
 		allocator_release(&space->allocator, runs->at[i]);
@@ -199,7 +267,7 @@ MAY_WAIT int space_take(struct space *space, uint64_t blocks, struct runs *runs)
 			continue;
 		if (err) {
 			space_unpromise(space, blocks);
-			release_runs(space, runs);
+			space_release(space, runs);
 			return err;
 		}
 		runs_add(runs, run);
@@ -217,7 +285,7 @@ static void release_unread(struct space *space)
 	     (retired = list_first(&space->retired, struct retired, link));) {
 		if (oldest && oldest->retirements < retired->number)
 			break;
-		release_runs(space, &retired->runs);
+		space_release(space, &retired->runs);
 		list_remove(&retired->link);
 		free(retired);
 		waitq_wake_all(&space->released);

@@ -18,15 +18,19 @@ void runs_cleanup(struct runs *runs);
 
 struct space {
 	struct disk *disk;
+	struct kv *kv;
 	struct allocator allocator;
 	bool thin;
 	uint64_t limit;		/* from the label */
 	uint64_t promised;	/* to writes that have not taken their blocks yet */
 	uint64_t inline_blocks; /* as committed */
 	struct mutex growing;
+	unsigned shortages;	      /* writes that wait to see whether they fit */
+	struct tree unsaved_promises; /* promises.c */
 
 	/* The file system under the store, as it was when last looked at. */
 	uint64_t host_free, host_reserve, host_seen_at;
+	bool index_is_cramped; /* what room it has left is for deletes */
 
 	uint64_t retirements;
 	struct list readers, retired; /* the oldest first */
@@ -43,16 +47,22 @@ int space_measure_host(const struct disk *disk, uint64_t limit, uint64_t *free_b
 		       uint64_t *reserve);
 
 uint64_t space_used(const struct space *space);
+/* For an ordinary write. */
 uint64_t space_available(struct space *space);
 uint64_t space_total(struct space *space);
 /* Whether the index may take more blocks of data. */
 bool space_allows_inline(const struct space *space);
 
-/* Sets @blocks aside if @keep more would still be available, or gives -ENOSPC. */
-MAY_WAIT int space_promise(struct space *space, uint64_t blocks, uint64_t keep);
+/* Grows until the data files have @blocks to spare, if it can. *backed may be granted. */
+MAY_WAIT int space_back(struct space *space, uint64_t blocks, uint64_t *backed);
+/* Sets @blocks aside if the data files would still have @keep more, or gives -ENOSPC. */
+MAY_WAIT int space_promise(struct space *space, uint64_t blocks, uint64_t keep,
+			   enum store_right right);
 void space_unpromise(struct space *space, uint64_t blocks);
 /* Turns a promise into busy blocks of the data files. If that fails, it holds neither. */
 MAY_WAIT int space_take(struct space *space, uint64_t blocks, struct runs *runs);
+/* Frees blocks that were taken and never mapped. Empties @runs. */
+void space_release(struct space *space, struct runs *runs);
 
 /* No block that is mapped when a read begins is handed out before it ends. */
 struct space_reader {

@@ -36,6 +36,23 @@ bool store_has_failed(const struct store *store);
 bool store_is_buffered(const struct store *store);
 void store_space(struct store *store, Sheen__Space *space);
 
+/* Notes the most that @client may be granted; 0 forgets it. Durable with the next write to begin.
+ */
+void store_promise(struct store *store, uint64_t client, uint64_t bytes);
+/* @visit runs on a helper thread, as for kv_scan. */
+typedef void store_promise_visit(void *arg, uint64_t client, uint64_t bytes);
+MAY_WAIT int store_list_promises(struct store *store, store_promise_visit *visit, void *arg);
+/* Preallocates, if need be and it can, for grants of @bytes in all. Returns how much may be
+ * granted. */
+MAY_WAIT uint64_t store_back(struct store *store, uint64_t bytes);
+
+/* How much of the last space a write may use, from the least. */
+enum store_right {
+	STORE_ORDINARY,
+	STORE_MAPPED,
+	STORE_GRANTED,
+};
+
 struct store_write {
 	Sheen__WritePiece *const *pieces;
 	size_t count;
@@ -43,6 +60,7 @@ struct store_write {
 	uint8_t *bulk;
 	size_t bulk_size;
 	uint64_t keep; /* -ENOSPC unless so many bytes would still be available */
+	enum store_right right;
 };
 
 /* Returns once all of it is durable. -ENOSPC and -EBADMSG apply none of it. -EUCLEAN means that

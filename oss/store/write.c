@@ -2,6 +2,7 @@
 #include "common/checksum.h"
 #include "common/counters.h"
 #include "oss/store/inline.h"
+#include "oss/store/promises.h"
 #include "proto/ops.h"
 
 /* A call of at most so many bytes goes to the index. */
@@ -211,6 +212,7 @@ static MAY_WAIT int map_write(struct txn *txn, void *arg)
 	struct run_cursor cursor = { .run = writing->runs.at };
 	int err = 0;
 
+	promises_save(&txn->store->space, txn->batch);
 	for (size_t i = 0; i < writing->runs.count; i++)
 		runs_add(&txn->taken, writing->runs.at[i]);
 	for (size_t i = 0; i < writing->write->count && !err; i++)
@@ -240,6 +242,11 @@ static MAY_WAIT int write_to_disk(struct writing *writing)
 		step = "writing data";
 		err = write_blocks(writing);
 	}
+	/* Some file systems cannot preallocate, or copy on write. No other block has suffered. */
+	if (err == -ENOSPC || err == -EDQUOT) {
+		space_release(&store->space, &writing->runs);
+		return -ENOSPC;
+	}
 	if (!err) {
 		step = "flushing data";
 		err = disk_flush(&store->disk);
@@ -263,7 +270,9 @@ MAY_WAIT int store_write(struct store *store, const struct store_write *write, s
 	if (err || !write->count)
 		return err;
 
-	err = space_promise(&store->space, writing.blocks, write->keep / STORE_BLOCK);
+	err = space_promise(&store->space, writing.blocks, write->keep / STORE_BLOCK, write->right);
+	if (err && err != -ENOSPC)
+		store_fail(store, "finding free space", err);
 	if (!err && writing.bytes <= INLINE_MAX && space_allows_inline(&store->space))
 		err = write_to_index(&writing);
 	else if (!err)

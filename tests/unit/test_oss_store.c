@@ -68,11 +68,12 @@ LOOP_TEST(a_thin_store_grows_in_steps_up_to_its_size)
 {
 	struct rig rig;
 
-	rig_start(&rig, state, 70 * MIB);
+	/* The last MiB is kept for stores through mappings. */
+	rig_start(&rig, state, 71 * MIB);
 	assert_int_equal(data_file_size(&rig), 0);
 	for (uint64_t i = 0; i < 7; i++) {
 		assert_int_equal(rig_fill(&rig, 1, i * 10 * MIB, 10 * MIB, 'a' + i, 1), 0);
-		assert_int_equal(data_file_size(&rig), i < 6 ? 64 * MIB : 70 * MIB);
+		assert_int_equal(data_file_size(&rig), i < 6 ? 64 * MIB : 71 * MIB);
 	}
 	rig_reopen(&rig);
 	assert_int_equal(rig_space(&rig).used_bytes, 70 * MIB);
