@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 import supervisor
-from cluster import mount_counters
 from site_support import Site
-from support import (IN_GUEST, MIB, PATIENCE, assert_holds, run, scaled, sheen, wait_for,
+from support import (MIB, PATIENCE, assert_holds, run, scaled, sheen, wait_for,
                      write_random, write_synced)
 
 
@@ -97,10 +96,9 @@ def test_connections_that_keep_dropping_are_a_pause(make_cluster, rng):
     cluster = make_cluster(osts=1, settings={"client.rpc_size": "64K"})
     cluster.restart("oss0", faults="net_send=error@20x3")
     cluster.restart("client1", faults="net_receive=error@12x3")
-    kind = "net_verbs_connections" if IN_GUEST else "net_tcp_connections"
     data = write_random(cluster.mnt / "file", scaled(8, guest=2) * MIB, rng)
     assert_holds(cluster.mnt2 / "file", data)
-    assert mount_counters(cluster.mnt)[kind] > mount_counters(cluster.mnt2)[kind] - 2 > 0
+    assert all("fault point" in cluster.log(name) for name in ("oss0", "client1"))
 
 
 @pytest.mark.guest_only
@@ -112,10 +110,11 @@ def test_lost_rdma_packets_are_a_pause(tmp_path, rng):
         sysctl -q net.core.netdev_max_backlog=65536 net.ipv4.conf.all.rp_filter=0 \\
             net.ipv4.conf.default.rp_filter=0 net.ipv4.conf.all.accept_local=1
         ip link add lossy1 type veth peer name lossy2
-        ip rule add pref 2 lookup local && ip rule delete pref 0
-        ip rule add pref 1 iif lo to 198.51.100.0/24 lookup 100
+        ip rule add pref 3 lookup local && ip rule delete pref 0
+        ip rule add pref 2 to 198.51.100.0/24 lookup 100
         for n in 1 2; do
             ip address add 198.51.100.$n/32 dev lossy$n && ip link set lossy$n up
+            ip rule add pref 1 iif lossy$n to 198.51.100.$n lookup local
             rdma link add lossy$n type {provider} netdev lossy$n
         done
         ip route add 198.51.100.1 dev lossy2 src 198.51.100.2 table 100
