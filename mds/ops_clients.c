@@ -32,6 +32,11 @@ MAY_WAIT int mds_list_clients(struct txn *txn, const void *message)
 	return 0;
 }
 
+static bool is_connection(void *wanted, const struct lnet_conn *conn, const struct identity *who)
+{
+	return conn == wanted;
+}
+
 MAY_WAIT int mds_evict(struct txn *txn, const void *message)
 {
 	const Sheen__Evict *in = message;
@@ -42,6 +47,8 @@ MAY_WAIT int mds_evict(struct txn *txn, const void *message)
 		return error_set(txn->request->error, -ENOENT,
 				 "there is no client %" PRIu64 "; 'sheen client list' shows them",
 				 in->client);
+	/* This ends the calls that wait for it, and has a live client find out at once. */
+	lnet_drop_if(txn->mds->net, is_connection, session->conn, "its client was evicted");
 	session_evict(txn->mds, session, "an administrator asked for it");
 	txn_reply(txn, &reply.base);
 	txn_await_journal(txn);

@@ -149,6 +149,28 @@ static bool is_instance(const struct session *session, ProtobufCBinaryData insta
 	return own.len == instance.len && !memcmp(own.data, instance.data, own.len);
 }
 
+/* A host that lost power leaves its connection open, and resets it at the first word. */
+static void probe_namesake(struct mds *mds, uint64_t id)
+{
+	struct session *session = session_find(mds, id);
+	Sheen__Glimpse nothing = SHEEN__GLIMPSE__INIT;
+	struct lnet_call call = { .opcode = OP_GLIMPSE,
+				  .request = &nothing.base,
+				  .deadline = clock_now() + mds->settings->net_timeout / 2 };
+
+	if (!session)
+		return;
+
+	struct lnet_conn *conn = lnet_conn_get(session->conn);
+
+	if (!lnet_conn_call(conn, &call))
+		message_free(call.reply);
+	lnet_conn_put(conn);
+	session = session_find(mds, id);
+	if (session && !is_connected(session) && !mds->stopping)
+		session_evict(mds, session, "it was mounted again");
+}
+
 struct session *session_begin(struct mds *mds, const Sheen__Mount *in, uint64_t key)
 {
 	struct session *session;
@@ -159,7 +181,11 @@ struct session *session_begin(struct mds *mds, const Sheen__Mount *in, uint64_t 
 			continue;
 		if (is_instance(session, in->instance))
 			return session;
-		if (!strcmp(session->record->name, in->name) && !is_connected(session))
+		if (strcmp(session->record->name, in->name) != 0)
+			continue;
+		if (is_connected(session))
+			mds_spawn(mds, probe_namesake, id);
+		else
 			session_evict(mds, session, "it was mounted again");
 	}
 

@@ -29,6 +29,7 @@ class Site:
     def reboot_host(self, host: str) -> None:
         """It keeps its addresses, and knows none of its connections."""
         run("ip", "link", "delete", self._port(host))
+        run("umount", "-n", self.dir / f"{host}.net")
         self._boot(host)
 
     def on(self, host: str, *command: object) -> str:

@@ -41,12 +41,16 @@ def set_deadline(seconds: float) -> None:
 
 
 def kill_started(spare: set[int]) -> None:
-    """Kills what the tests have started, which is all else in this namespace."""
+    """Kills what the tests have started, which is all else in this namespace.
+
+    A client's guard is left to end by itself, since its daemon may not die without it.
+    """
     assert 1 in (os.getpid(), os.getppid()), "not in the tests' own PID namespace"
     present = {int(name) for name in os.listdir("/proc") if name.isdigit()}
     for pid in present - spare - {1, os.getpid()}:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+            if Path(f"/proc/{pid}/comm").read_bytes() != b"sheen-guard\n":
+                os.kill(pid, signal.SIGKILL)
 
 
 def _reap(runner: int) -> int | None:

@@ -92,6 +92,25 @@ def test_lost_packets_are_a_pause(site, rng):
     site.unmount("client1", "client2", "oss", "mds")
 
 
+@pytest.mark.tcp_only
+def test_a_node_that_lost_power_replaces_its_old_self_at_once(site):
+    site.mount("mds", site.dir / "mdt0", "mds.client_timeout=10m")
+    site.mount("oss", site.dir / "ost0")
+    write_synced(site.mount_client("client1") / "file", b"before")
+
+    # Its connections end with no word to the other side.
+    site.on("client1", "ip", "link", "set", "eth0", "down")
+    pid = site.pid("client1")
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: pid in supervisor.exits(), "the client to die")
+    run("umount.sheen", "-l", site.dir / "client1.mnt")
+    site.reboot_host("client1")
+
+    write_synced(site.mount_client("client1") / "file", b"after")
+    assert "mounted again" in (site.dir / "mds.log").read_text()
+    site.unmount("client1", "oss", "mds")
+
+
 def test_connections_that_keep_dropping_are_a_pause(make_cluster, rng):
     cluster = make_cluster(osts=1, settings={"client.rpc_size": "64K"})
     cluster.restart("oss0", faults="net_send=error@20x3")
