@@ -3,6 +3,8 @@
  * snapshot is the file system as a power cut at that moment would have left it.
  */
 #include "common/log.h"
+#include "mds/backup_secrets.h"
+#include "mds/keyring.h"
 #include "mds/service.h"
 
 #define MAX_BACKUPS 4
@@ -189,9 +191,15 @@ static MAY_WAIT int read_page(struct txn *txn, struct backup *backup)
 				       (struct slice){ from, backup->next_size }, add_record,
 				       &(struct filling){ .backup = backup, .page = reply.page });
 
+	const uint8_t *secret = keyring_secret(txn->mds, txn->request->who->key);
+
+	if (!err && secret)
+		err = backup_secrets_seal(reply.page, secret);
 	backup->reading = false;
 	backup->used_at = clock_now();
-	backup->done = err || reply.page->last;
+	backup->done = err || !secret || reply.page->last;
+	if (!secret)
+		return service_refuse_revoked(txn);
 	return err ? error_set(txn->request->error, err,
 			       "the MDS cannot read its store: %s; see its log", strerror(-err))
 		   : 0;

@@ -14,6 +14,7 @@
 #include "mds/service.h"
 #include "proto/acl.h"
 #include "proto/mount.h"
+#include "proto/squash.h"
 #include "proto/xattrs.h"
 
 #define MAX_LEVELS 64
@@ -266,6 +267,7 @@ MAY_WAIT int mds_find(struct txn *txn, const void *message)
 {
 	const Sheen__Find *in = message;
 	Sheen__FindReply blank = SHEEN__FIND_REPLY__INIT;
+	bool squashed = txn->request->who->root_squash;
 	struct inode *top;
 
 	if (!in->query || in->query->name.len > INODE_MAX_NAME || in->n_groups > NGROUPS_MAX + 1)
@@ -282,12 +284,12 @@ MAY_WAIT int mds_find(struct txn *txn, const void *message)
 	SCOPED(heap) uint32_t *groups = xcalloc(in->n_groups + 1, sizeof(*groups));
 
 	for (size_t i = 0; i < in->n_groups; i++)
-		groups[i] = in->groups[i];
+		groups[i] = squashed ? squash_id(in->groups[i]) : in->groups[i];
 	groups[in->n_groups] = txn->context->gid;
 	search->txn = txn;
 	search->query = in->query;
 	search->user = (struct acl_user){ txn->context->uid, groups, in->n_groups + 1 };
-	search->privileged = in->privileged;
+	search->privileged = in->privileged && !squashed;
 	search->needs_inode = find_tests_need_inode(in->query);
 	search->needs_writers = find_tests_need_writers(in->query);
 	search->reply = txn->reply = xmemdup(&blank, sizeof(blank));

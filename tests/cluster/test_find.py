@@ -147,6 +147,18 @@ def test_a_mount_of_a_subdirectory_shows_nothing_outside(shared_cluster, dirs, t
     run("umount.sheen", mount)
 
 
+def test_root_is_nobody_through_a_key_that_squashes_it(shared_cluster, dirs, tmp_path):
+    for name, mode in ("open", 0o755), ("roots", 0o770):
+        (dirs[0] / name).mkdir(mode)
+        (dirs[0] / name / "file").touch()
+    sheen("key", "add", shared_cluster.mnt, tmp_path / "key", "--root-squash", "--read-only")
+    mount = tmp_path / "squashed"
+    mount.mkdir()
+    run("mount.sheen", shared_cluster.source(), mount, "-o", f"key={tmp_path}/key")
+    assert found(mount / dirs[0].name, extra_groups=[0]) == ["", "open", "open/file", "roots"]
+    run("umount.sheen", mount)
+
+
 def test_layouts_are_searched(dirs, rng):
     here, there = dirs
     sheen("setstripe", "-o", "1", here / "one")
@@ -176,9 +188,12 @@ def test_the_files_of_a_lost_target_are_listed_before_and_after_it_is_replaced(m
     assert found(cluster.mnt, "--ost", 1) == ["on1"]
     assert found(cluster.mnt, "--lost") == []
 
+    mds = f"--mgsnode={mds_nid(cluster.dir)}", f"--key={cluster.key}"
+    wait_for(lambda: report("status", *mds, check=False)["osts"][1]["state"] != "up",
+             "the MDS to miss the target")
     fsname = cluster.source().rpartition("/")[2]
     run("mkfs.sheen", "--ost", f"--fsname={fsname}", "--index=1", "--replace", "--reformat",
-        f"--mgsnode={mds_nid(cluster.dir)}", f"--key={cluster.key}", cluster.dir / "ost1")
+        *mds, cluster.dir / "ost1")
     cluster.start("oss1")
     wait_for(lambda: found(cluster.mnt, "--lost") == ["on1"], "the new target to join")
     sheen("setstripe", "-i", 1, "-c", 1, cluster.mnt / "new")

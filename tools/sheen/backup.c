@@ -1,6 +1,7 @@
 /* sheen backup */
 #include "common/offload.h"
 #include "common/text.h"
+#include "mds/backup_secrets.h"
 #include "tools/files.h"
 #include "tools/mounts.h"
 #include "tools/sheen/admin.h"
@@ -35,8 +36,9 @@ static MAY_WAIT int fetch(struct admin *admin, void *arg, struct error *error)
 
 		if (err)
 			return err;
-		if (request.id ? !reply->page
-			       : !reply->id || !reply->header || !reply->header->label)
+		if (request.id
+			    ? !reply->page || backup_secrets_unseal(reply->page, admin->key.secret)
+			    : !reply->id || !reply->header || !reply->header->label)
 			return error_set(error, -EPROTO,
 					 "the MDS gave a malformed answer; check its version");
 		saving->record = request.id ? &reply->page->base : &reply->header->base;

@@ -1,13 +1,10 @@
 /* sheen restore. The whole backup is checked before the target is touched. */
 #include "mds/restore.h"
 
-#include <sys/stat.h>
 #include <time.h>
 
-#include "common/file.h"
 #include "common/target.h"
 #include "common/text.h"
-#include "lnet/key.h"
 #include "mds/numbers.h"
 #include "tools/cli.h"
 #include "tools/files.h"
@@ -21,7 +18,6 @@
 struct restoring {
 	struct backup_file *file;
 	const char *target;
-	char *key_file; /* or NULL, for the one that the MDT had */
 	bool reformat, check_only, json;
 	Sheen__BackupHeader *header;
 	uint64_t inodes;
@@ -91,20 +87,12 @@ static int check_all(void *arg, struct error *error)
 {
 	struct restoring *restoring = arg;
 	uint64_t now = clock_wall();
-	struct key key;
 
 	if (!numbers_are_defined_at(now) || now < restoring->header->time)
 		return error_set(
 			error, -ERANGE,
 			"the backup is from %s, and this host's clock says %s; set the clock",
 			time_text(restoring->header->time).text, time_text(now).text);
-
-	int err = key_load(&key, restoring->header->label->key_file, error);
-
-	explicit_bzero(&key, sizeof(key));
-	if (err)
-		return error_set(error, err, "%s (--key says where the MDS's key file is now)",
-				 error->text);
 	return replay(restoring, NULL, error);
 }
 
@@ -122,20 +110,14 @@ static int fill(void *arg, const char *dir, struct error *error)
 
 static int make_mdt(struct restoring *restoring, struct error *error)
 {
-	Sheen__TargetLabel *label = restoring->header->label;
 	int err = check_apart(restoring, error);
 
 	if (!err)
 		err = check_not_ost(restoring, error);
 	if (err)
 		return err;
-	if (restoring->key_file) {
-		if (label->key_file != protobuf_c_empty_string)
-			free(label->key_file);
-		label->key_file = file_absolute_path(restoring->key_file);
-	}
 	return format_target(&(struct format){ .path = restoring->target,
-					       .label = label,
+					       .label = restoring->header->label,
 					       .reformat = restoring->reformat,
 					       .prepare = check_all,
 					       .fill = fill,
@@ -168,20 +150,16 @@ static void report_restore(const struct restoring *restoring)
 static void parse(struct restoring *restoring, int argc, char **argv)
 {
 	enum {
-		KEY = CLI_LONG,
-		REFORMAT,
+		REFORMAT = CLI_LONG,
 		CHECK,
 		JSON
 	};
-	static const struct option options[] = { { "key", required_argument, NULL, KEY },
-						 { "reformat", no_argument, NULL, REFORMAT },
+	static const struct option options[] = { { "reformat", no_argument, NULL, REFORMAT },
 						 { "check", no_argument, NULL, CHECK },
 						 { "json", no_argument, NULL, JSON },
 						 CLI_COMMON_OPTIONS };
 
 	for (int option; (option = cli_option(argc, argv, "", options)) != -1;) {
-		if (option == KEY)
-			restoring->key_file = optarg;
 		restoring->reformat |= option == REFORMAT;
 		restoring->check_only |= option == CHECK;
 		restoring->json |= option == JSON;
@@ -223,7 +201,6 @@ const struct command command_restore = {
 		"since gives an error; 'sheen fsck --repair' saves newer data in lost+found.\n"
 		"\n"
 		"  --reformat  erase what TARGET holds\n"
-		"  --key FILE  the MDS's key file, if it is not where it was\n"
 		"  --check     only read FILE through, and say whether it is whole\n"
 		"  --json      as JSON\n"
 		"\n"
