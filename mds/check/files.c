@@ -92,6 +92,22 @@ static MAY_WAIT int judge(struct check *check, uint64_t ino, bool mend, struct v
 	return 0;
 }
 
+/* If an OST does not answer, the file's writers could not flush. */
+static MAY_WAIT bool targets_answer(struct check *check, uint64_t ino)
+{
+	SCOPED(probes) struct probes probes = { 0 };
+	SCOPED(pin) struct pin file = { 0 };
+
+	if (pin_inode(&file, check->mds, ino))
+		return false;
+	probes_add_file(&probes, file.inode->record);
+	probes_look_up(check, &probes);
+	for (size_t i = 0; i < probes.count; i++)
+		if (!probes.at[i].answered)
+			return false;
+	return true;
+}
+
 static MAY_WAIT void confirm(struct check *check, uint64_t ino)
 {
 	struct finding finding = { .kind = FINDING_UNCHECKED, .ino = ino };
@@ -126,26 +142,20 @@ static MAY_WAIT void confirm(struct check *check, uint64_t ino)
 MAY_WAIT void files_check(struct check *check, struct probes *probes)
 {
 	SCOPED(ranges) struct ranges suspects = { 0 };
-	SCOPED(ranges) struct ranges unreachable = { 0 };
 
 	probes_look_up(check, probes);
 	for (size_t i = 0; i < probes->count && check->go_on(check); i++) {
 		const struct probe *probe = &probes->at[i];
 		struct range file = { probe->ino, probe->ino + 1 };
 
-		if (!probe->answered)
-			ranges_add(&unreachable, file);
-		else if (!probe_report_loss(check, probe, FINDING_DAMAGED_INDEX) &&
-			 (size_needed(probe) || is_miscounted(probe) || probe->gone))
+		if (probe->answered && !probe_report_loss(check, probe, FINDING_DAMAGED_INDEX) &&
+		    (size_needed(probe) || is_miscounted(probe) || probe->gone))
 			ranges_add(&suspects, file);
 	}
 	probes_cleanup(probes);
-
-	/* Their writers could not flush. */
-	for (size_t i = 0; i < unreachable.count; i++)
-		ranges_remove(&suspects, unreachable.at[i]);
 	for (size_t i = 0; i < suspects.count; i++)
 		for (uint64_t ino = suspects.at[i].start;
 		     ino < suspects.at[i].end && check->go_on(check); ino++)
-			confirm(check, ino);
+			if (targets_answer(check, ino))
+				confirm(check, ino);
 }

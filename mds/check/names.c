@@ -268,7 +268,8 @@ static bool counts_are_wrong(const struct inode *inode, const struct listing *li
 {
 	const Sheen__Inode *record = inode->record;
 
-	if (inode->name_changes != name_changes || (!record->n_links && record->ino != INODE_ROOT))
+	if (inode->deleted || inode->name_changes != name_changes ||
+	    (!record->n_links && record->ino != INODE_ROOT))
 		return false;
 	return record->nlink != right_link_count(record, listing) ||
 	       (S_ISDIR(record->mode) && record->size != listing->names);

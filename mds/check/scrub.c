@@ -19,8 +19,9 @@
 #define MAX_FINDINGS 100000
 /* With the longest paths, a page still fits a reply. */
 #define DAMAGE_PAGE 32
-/* In place of a target's id, in the keys of findings that would otherwise meet. */
+/* Added to the target's id in a finding's key, so that it replaces none that says more. */
 #define UNCHECKED_BIT ((uint64_t)1 << 32)
+#define PATHLESS_BIT ((uint64_t)1 << 33)
 
 struct scrub {
 	struct check check;
@@ -60,6 +61,8 @@ static void take(struct check *check, const struct finding *what, Sheen__Finding
 	}
 	log_error("scrub has found %s, inode %" PRIu64 " (%s): %s", finding->kind, finding->ino,
 		  finding->path[0] ? finding->path : finding->target, finding->detail);
+	if (what->kind == FINDING_UNREADABLE && !finding->path[0])
+		target |= PATHLESS_BIT;
 	record.pass = scrub->pass;
 	record.finding = finding;
 	journal_put(&check->mds->journal, record_key_2(TAG_DAMAGE, what->ino, target),

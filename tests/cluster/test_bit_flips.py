@@ -7,6 +7,7 @@ that cannot be read, or a directory above it.
 import errno
 import json
 import os
+import re
 import shutil
 import signal
 from collections import Counter
@@ -59,7 +60,7 @@ class Specimen:
             self.cluster.up()
         except AssertionError as refusal:
             logs = "".join(log.read_text() for log in (self.cluster.dir / "log").iterdir())
-            assert any(words in f"{refusal}{logs}" for words in ("damaged", "cannot open the store"))
+            assert re.search("damaged|cannot open the store", f"{refusal}{logs}")
             run("sheen", "local", "down", self.cluster.dir)
             assert all(end.status >= 0 or end.status == -signal.SIGTERM
                        for pid, end in supervisor.exits().items() if pid not in earlier)
