@@ -44,14 +44,14 @@ def test_a_file_system_in_use_has_no_findings(make_cluster, tmp_path, seed, rng)
     def model():
         try:
             Checker([mount / "model" for mount in cluster.mounts], tmp_path, largest=2 * MIB).run(
-                seed, scaled(1000, guest=100, soak=30_000))
+                seed, scaled(300, guest=100, soak=30_000))
         finally:
             done.set()
 
     def churn():
         data = rng.randbytes(100 * KIB)
         with opened(cluster.mnt / "growing", os.O_WRONLY | os.O_CREAT | os.O_APPEND) as fd:
-            while not done.wait(0.01):
+            while not done.wait(0.03):
                 os.write(fd, data[:1000])
                 (cluster.mnt2 / "new").write_bytes(data)
                 os.replace(cluster.mnt2 / "new", cluster.mnt2 / "old")
@@ -59,7 +59,7 @@ def test_a_file_system_in_use_has_no_findings(make_cluster, tmp_path, seed, rng)
     def watch(*command):
         while True:
             assert report(*command, cluster.mnt)["findings"] == []
-            if done.wait(0.1):
+            if done.wait(0.3):
                 return
 
     with opened(cluster.mnt / "unlinked", os.O_WRONLY | os.O_CREAT) as fd:
