@@ -242,8 +242,11 @@ static MAY_WAIT int write_to_disk(struct writing *writing)
 		step = "writing data";
 		err = write_blocks(writing);
 	}
-	/* Some file systems cannot preallocate, or copy on write. No other block has suffered. */
-	if (err == -ENOSPC || err == -EDQUOT) {
+	/*
+	 * Some file systems cannot preallocate, or copy on write. No other block has suffered. But
+	 * refusing granted bytes would lose them, whereas their client waits for a failed target.
+	 */
+	if ((err == -ENOSPC || err == -EDQUOT) && writing->write->right != STORE_GRANTED) {
 		space_release(&store->space, &writing->runs);
 		return -ENOSPC;
 	}
