@@ -155,10 +155,11 @@ def plan(seed: str, count: int) -> list[Step]:
     planner = _Planner(seed)
     steps: list[Step] = []
     while len(steps) < count:
+        first: list[Callable[[], Step]] = [planner.create, planner.create_tiny]
         others = [planner.close_large, planner.append, planner.overwrite, planner.truncate,
                   planner.publish, planner.publish_directory, planner.annotate, planner.remove]
         planner.rng.shuffle(others)
-        for kind in (planner.create, planner.create_tiny, *others):
+        for kind in first + others:
             steps.append(kind())
             planner.files = steps[-1].after
     return steps[:count]

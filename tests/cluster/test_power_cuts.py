@@ -18,7 +18,9 @@ from support import GIB, KIB, ROOT, SOAK, assert_holds, run, sheen, write_synced
 CUTS = 200 if SOAK else 8
 RESTART_ALL = {"mds": "", "oss0": "", "oss1": ""}
 # A store that opens turns its log into a table, and four tables start a compaction.
-SOUND = [Phase(ROUND, {})] + [Phase(2 * ROUND, RESTART_ALL)] * (5 if SOAK else 0)
+SOUND = [Phase(ROUND, {})]
+if SOAK:
+    SOUND += [Phase(2 * ROUND, RESTART_ALL, churns=n % 2 == 1) for n in range(5)]
 UNSOUND = [Phase(ROUND // 2, restarts) for restarts in (
     {"oss0": "oss_skip_flush=error"},
     {"oss0": "kv_skip_sync=error"},
@@ -131,12 +133,22 @@ class Recording:
 
 
 def choose_cuts(log, start, end, rng):
-    """Half of them keep only what was flushed, and half some of the unflushed writes too."""
+    """Half of them keep only what was flushed, and half some of the unflushed writes too.
+
+    Up to a fifth fall close to where a store turns to a new log, which chance would mostly miss.
+    """
     moments = log.moments(start, end)
+    turns = [at for at in range(start, end) if log.entries[at].mark == "new log"]
+    print(f"{end - start} entries, {len(moments)} moments, new logs at {turns}")
+
+    def choose(among, count):
+        close = [kept for kept in among if any(-20 <= kept - turn <= 60 for turn in turns)]
+        chosen = rng.sample(close, min(len(close), count // 5))
+        return chosen + rng.sample(sorted({*among} - {*chosen}), count - len(chosen))
+
     before_flushes = [kept for kept in moments if log.unflushed(kept)]
-    print(f"{end - start} entries, {len(moments)} moments, {len(before_flushes)} before a flush")
-    return ([Cut(kept) for kept in rng.sample(moments, CUTS // 2 - 1)] + [Cut(end)]
-            + [Cut(kept, rng.getrandbits(31)) for kept in rng.sample(before_flushes, CUTS // 2)])
+    return ([Cut(kept) for kept in choose(moments, CUTS // 2 - 1)] + [Cut(end)]
+            + [Cut(kept, rng.getrandbits(31)) for kept in choose(before_flushes, CUTS // 2)])
 
 
 @pytest.mark.timeout(3600 if SOAK else 800)

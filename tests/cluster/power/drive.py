@@ -22,6 +22,8 @@ class Phase(NamedTuple):
 
     steps: int
     restarts: dict[str, str]
+    # Whether the MDT's store is meanwhile driven to begin a new log and write a table.
+    churns: bool = False
 
 
 class Order(NamedTuple):

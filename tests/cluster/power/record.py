@@ -1,7 +1,7 @@
 """Runs the load on dm-log-writes: `python3 -m power.record ORDER`, in rdma-vm with two drives.
 
 It marks the log with "phase N" as each phase begins, "done DIRECTORY" after each step has returned,
-and "over" when the phase has ended.
+"new log" once the MDT's store has begun one, and "over" when the phase has ended.
 """
 
 import fcntl
@@ -16,7 +16,7 @@ from pathlib import Path
 
 import promises
 from power.drive import DIRECTORIES, PARTITION_SIZE, PARTITIONS, Order, Phase
-from support import run, sheen, together
+from support import KIB, run, sheen, together
 
 SECTOR = 512
 LOGGED = "logged"
@@ -78,6 +78,15 @@ def work(directory: Path, steps: list[promises.Step]) -> None:
         mark(f"done {directory.name}")
 
 
+def churn(cluster: Path) -> None:
+    store, file = cluster / "mdt0/store", cluster / "mnt/churn"
+    logs = set(store.glob("*.log"))
+    file.touch()
+    while set(store.glob("*.log")) <= logs:
+        os.setxattr(file, promises.XATTR, os.urandom(60 * KIB))
+    mark("new log")
+
+
 def record(order: Order) -> None:
     total = sum(phase.steps for phase in order.phases)
     plans = {name: promises.plan(f"{order.seed} {name}", total) for name in DIRECTORIES}
@@ -95,8 +104,9 @@ def record(order: Order) -> None:
             os.sync()
         if number:
             mark(f"phase {number}")
-        together(*(partial(work, order.cluster / "mnt" / name, steps[done:done + phase.steps])
-                   for name, steps in plans.items()))
+        loads = [partial(work, order.cluster / "mnt" / name, steps[done:done + phase.steps])
+                 for name, steps in plans.items()]
+        together(*loads, *([partial(churn, order.cluster)] if phase.churns else []))
         done += phase.steps
         mark("over")
     local("down", order.cluster)
