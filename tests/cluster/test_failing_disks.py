@@ -12,7 +12,7 @@ import pytest
 
 from failures import assert_out_of_service, in_background
 from promises import ROUND, Load
-from support import GIB, MIB, fails_with, opened, run, wait_for
+from support import GIB, MIB, fails_with, opened, run, sheen, wait_for
 
 pytestmark = pytest.mark.tcp_only
 
@@ -82,3 +82,4 @@ def test_a_failed_device_ends_service_and_loses_no_promise(make_cluster, tmp_pat
     device.forget_cache()
     cluster.start(name)
     load.check(cluster.mnt2)
+    sheen("fsck", cluster.mnt2)

@@ -121,6 +121,7 @@ def test_a_fault_in_a_daemon_breaks_no_promise(make_cluster, hits, seed, rng, pr
             outcome.result()
             load.run_more(cluster.mnt, 2)
         load.check(cluster.mnt2)
+    sheen("fsck", cluster.mnt2)
 
 
 def mkfs(cluster, target, faults=""):
@@ -135,6 +136,7 @@ def assert_serves(cluster, seed):
     cluster.up()
     load.run_more(cluster.mnt, 2)
     load.check(cluster.mnt)
+    sheen("fsck", cluster.mnt)
     cluster.down()
 
 

@@ -121,6 +121,7 @@ class Recording:
             write_synced(cluster.mnt / "later", later)
             self.check_promises(cluster, cut)
             assert_holds(cluster.mnt / "later", later)
+            sheen("fsck", cluster.mnt)
 
     def finds_loss(self, cut):
         try:
