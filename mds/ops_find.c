@@ -20,6 +20,7 @@
 #define MAX_LEVELS 64
 #define ENTRIES_AT_ONCE 128
 #define ENTRIES_PER_PAGE 4096
+#define OWNER_SLOTS 251
 /* What a hit takes in a message beside its path, at most. */
 #define HIT_OVERHEAD 72
 /* One entry can add two hits, of which the second shares all of its path; then the position. */
@@ -48,6 +49,7 @@ struct search {
 
 	Sheen__FindReply *reply;
 	size_t entries, bytes;
+	uint64_t collected[OWNER_SLOTS]; /* the clients whose logs have landed, by their ids */
 };
 
 static void add_hit(struct search *search, Sheen__FindKind kind, const Sheen__Inode *inode)
@@ -91,13 +93,43 @@ static bool may(const struct search *search, const Sheen__Inode *dir, unsigned a
 	return (acl_user_in_group(&search->user, dir->gid) ? dir->mode >> 3 : dir->mode) & access;
 }
 
+/* Has the inode's owner send its log, once for all that it owns on this page. It stays the owner.
+ */
+static MAY_WAIT int collect_log(struct search *search, uint64_t ino)
+{
+	struct mds *mds = search->txn->mds;
+	const struct lease *lease = lease_find(mds, ino);
+	struct session *owner = lease && lease->owner ? lease->owner->session : NULL;
+
+	if (!owner || owner == search->txn->session)
+		return 0;
+
+	uint64_t *slot = &search->collected[owner->node.key % OWNER_SLOTS];
+	Sheen__Notice notice = SHEEN__NOTICE__INIT;
+	struct lnet_call call = { .opcode = OP_DISOWN, .request = &notice.base };
+
+	if (*slot == owner->node.key)
+		return 0;
+	*slot = owner->node.key;
+	/* Nobody owns the root, so disowning it takes nothing away. */
+	notice.ino = INODE_ROOT;
+	notice.epoch = mds->epoch;
+
+	int err = session_call(mds, session_get(owner), &call);
+
+	session_put(owner);
+	if (!err)
+		message_free(call.reply);
+	return err == -ESHUTDOWN ? 0 : err;
+}
+
 /* A copy, so that a search does not push other inodes out of the cache. -ENOENT if it has gone. */
 static MAY_WAIT int read_inode(struct search *search, uint64_t ino, Sheen__Inode **out)
 {
 	struct mds *mds = search->txn->mds;
 	Sheen__Time written = SHEEN__TIME__INIT;
 	uint64_t size = 0;
-	int err = lease_disown(mds, ino, search->txn->session);
+	int err = collect_log(search, ino);
 
 	if (!err && search->needs_writers)
 		err = lease_glimpse(mds, ino, NULL, &size, &written);

@@ -1,12 +1,14 @@
 /* sheen restore. The whole backup is checked before the target is touched. */
 #include "mds/restore.h"
 
+#include <sys/stat.h>
 #include <time.h>
 
 #include "common/target.h"
 #include "common/text.h"
 #include "mds/numbers.h"
 #include "tools/cli.h"
+#include "tools/device.h"
 #include "tools/files.h"
 #include "tools/format.h"
 #include "tools/sheen/backup_file.h"
@@ -76,11 +78,20 @@ static int check_apart(const struct restoring *restoring, struct error *error)
 static int check_not_ost(const struct restoring *restoring, struct error *error)
 {
 	SCOPED(message) Sheen__TargetLabel *label = NULL;
+	const char *path = restoring->target;
+	struct device device;
+	struct stat status;
+	bool is_ost;
 
-	if (files_read_label(&label, restoring->target, NULL) || label->is_mdt)
-		return 0;
-	return error_set(error, -EEXIST, "%s holds %s, an OST; name the MDT, or an empty target",
-			 restoring->target, target_name(label->fsname, false, label->index).text);
+	if (!stat(path, &status) && S_ISBLK(status.st_mode))
+		is_ost = !device_probe(&device, path, NULL) && device.is_target &&
+			 strstr(device.holds, "-OST");
+	else
+		is_ost = !files_read_label(&label, path, NULL) && !label->is_mdt;
+	if (is_ost)
+		return error_set(error, -EEXIST,
+				 "%s holds an OST; name the MDT, or an empty target", path);
+	return 0;
 }
 
 static int check_all(void *arg, struct error *error)
