@@ -146,6 +146,12 @@ uint64_t space_total(struct space *space)
 		       space->allocator.blocks + room_to_grow(space) + space->inline_blocks);
 }
 
+bool space_host_is_full(struct space *space)
+{
+	look_at_host(space);
+	return space->host_free < space->host_reserve;
+}
+
 bool space_allows_inline(const struct space *space)
 {
 	return space->inline_blocks <

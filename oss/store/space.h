@@ -50,6 +50,7 @@ uint64_t space_used(const struct space *space);
 /* For an ordinary write. */
 uint64_t space_available(struct space *space);
 uint64_t space_total(struct space *space);
+bool space_host_is_full(struct space *space);
 /* Whether the index may take more blocks of data. */
 bool space_allows_inline(const struct space *space);
 

@@ -243,10 +243,12 @@ static MAY_WAIT int write_to_disk(struct writing *writing)
 		err = write_blocks(writing);
 	}
 	/*
-	 * Some file systems cannot preallocate, or copy on write. No other block has suffered. But
-	 * refusing granted bytes would lose them, whereas their client waits for a failed target.
+	 * Some file systems cannot preallocate, or copy on write; if one has room to spare, it is
+	 * the device that has failed. Refusing granted bytes would lose them, whereas their client
+	 * waits for a failed target.
 	 */
-	if ((err == -ENOSPC || err == -EDQUOT) && writing->write->right != STORE_GRANTED) {
+	if (writing->write->right != STORE_GRANTED &&
+	    (err == -EDQUOT || (err == -ENOSPC && space_host_is_full(&store->space)))) {
 		space_release(&store->space, &writing->runs);
 		return -ENOSPC;
 	}
