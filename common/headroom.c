@@ -80,7 +80,7 @@ static void grow(struct headroom *headroom, uint64_t bytes)
 struct headroom *headroom_open(const char *store, bool keeps)
 {
 	struct headroom *headroom = xmalloc(sizeof(*headroom));
-	struct kv_room room;
+	struct kv_room room = { 0 };
 	struct stat status;
 
 	*headroom = (struct headroom){ .path = xasprintf("%s.reserve", store), .keeps = keeps };
@@ -137,7 +137,7 @@ static uint64_t needed_now(struct headroom *headroom, rocksdb_t *db, uint64_t by
 static void adjust(struct headroom *headroom, rocksdb_t *db, uint64_t bytes)
 {
 	uint64_t needed = needed_now(headroom, db, bytes);
-	struct kv_room room;
+	struct kv_room room = { 0 };
 
 	if (!headroom->keeps || headroom_measure(headroom, &room))
 		return;
