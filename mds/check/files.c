@@ -139,6 +139,15 @@ static MAY_WAIT void confirm(struct check *check, uint64_t ino)
 	}
 }
 
+static MAY_WAIT void confirm_all(struct check *check, const struct ranges *suspects)
+{
+	for (size_t i = 0; i < suspects->count; i++)
+		for (uint64_t ino = suspects->at[i].start;
+		     ino < suspects->at[i].end && check->go_on(check); ino++)
+			if (targets_answer(check, ino))
+				confirm(check, ino);
+}
+
 MAY_WAIT void files_check(struct check *check, struct probes *probes)
 {
 	SCOPED(ranges) struct ranges suspects = { 0 };
@@ -153,9 +162,20 @@ MAY_WAIT void files_check(struct check *check, struct probes *probes)
 			ranges_add(&suspects, file);
 	}
 	probes_cleanup(probes);
-	for (size_t i = 0; i < suspects.count; i++)
-		for (uint64_t ino = suspects.at[i].start;
-		     ino < suspects.at[i].end && check->go_on(check); ino++)
-			if (targets_answer(check, ino))
-				confirm(check, ino);
+	confirm_all(check, &suspects);
+}
+
+MAY_WAIT void files_check_gone(struct check *check, struct probes *probes)
+{
+	SCOPED(ranges) struct ranges suspects = { 0 };
+
+	probes_look_up(check, probes);
+	for (size_t i = 0; i < probes->count; i++) {
+		const struct probe *probe = &probes->at[i];
+
+		if (probe->exists && probe->gone)
+			ranges_add(&suspects, (struct range){ probe->ino, probe->ino + 1 });
+	}
+	probes_cleanup(probes);
+	confirm_all(check, &suspects);
 }

@@ -5,3 +5,5 @@
 
 /* Checks the files that were added to @probes, and empties it. */
 MAY_WAIT void files_check(struct check *check, struct probes *probes);
+/* Likewise, but only for bytes that were cut out of their objects since a restored backup. */
+MAY_WAIT void files_check_gone(struct check *check, struct probes *probes);

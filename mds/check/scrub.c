@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "common/log.h"
-#include "mds/check/probes.h"
+#include "mds/check/files.h"
 #include "mds/path.h"
 
 /* A file system that was never scrubbed has its first pass once its MDS has run this long. */
@@ -152,6 +152,7 @@ static MAY_WAIT void verify(struct scrub *scrub, struct probes *probes, uint64_t
 static MAY_WAIT void scrub_page(struct scrub *scrub, struct walk *walk)
 {
 	SCOPED(probes) struct probes probes = { 0 };
+	SCOPED(probes) struct probes restored = { 0 };
 	struct check *check = &scrub->check;
 	uint64_t first = scrub->state->ino, offset = scrub->state->offset, began = clock_now();
 
@@ -166,13 +167,20 @@ static MAY_WAIT void scrub_page(struct scrub *scrub, struct walk *walk)
 		if (!pin.inode || !is_wanted(scrub))
 			continue;
 		scrub->state->inodes++;
-		if (S_ISREG(pin.inode->record->mode))
-			probes_add_file(&probes, pin.inode->record);
+		if (!S_ISREG(pin.inode->record->mode))
+			continue;
+		probes_add_file(&probes, pin.inode->record);
+		/* To an OST, what was cut since the backup is a sound hole. */
+		if (pin.inode->record->restored || pin.inode->record->n_gone)
+			probes_add_file(&restored, pin.inode->record);
 		for (; added < probes.count; added++)
 			probes.at[added].offset = ino == first ? offset : 0;
-		if (probes.count >= PROBES_FULL)
+		if (probes.count >= PROBES_FULL) {
+			files_check_gone(check, &restored);
 			verify(scrub, &probes, ino + 1);
+		}
 	}
+	files_check_gone(check, &restored);
 	verify(scrub, &probes, walk->next);
 	keep_to_rate(scrub, began, walk->count * INODE_COST);
 }

@@ -227,6 +227,9 @@ def test_data_that_has_gone_since_gives_an_error(cluster, rng):
     damaged = set(names) - {"rewritten"}
     with fails_with(EIO):
         (top / "emptied").read_bytes()
+    scrubbed = report("scrub", top, "--wait", check=False)["findings"]
+    assert {(each["kind"], each["path"]) for each in scrubbed} == {
+        ("missing-object", str(top / name)) for name in damaged}
     assert {path for path, kinds in fsck(cluster, "--repair").items()
             if "missing-object" in kinds} == {f"/{name}" for name in damaged}
     for name in damaged:
