@@ -42,10 +42,11 @@ static int report_admin(const struct mount_config *config, const struct caller *
 	Sheen__AdminReport report = SHEEN__ADMIN_REPORT__INIT;
 	SCOPED(heap) char *mds = nid_list_format(&config->mds);
 
-	if (caller->uid && caller->uid != geteuid())
-		return -EPERM;
+	/* First, since root is not root where it is squashed. */
 	if (config->key.role != KEY_ADMIN)
 		return -EKEYREJECTED;
+	if (caller->uid && caller->uid != geteuid())
+		return -EPERM;
 	report.mds = mds;
 	report.key_file = (char *)config->key_file;
 	*out = message_copy(&report.base);

@@ -75,7 +75,7 @@ def test_a_key_is_private_listed_and_held_to_its_role(shared_cluster, tmp_path):
 
     with mounted(cluster, client) as point:
         keys = listed(cluster.mnt)
-        assert "admin" in refusal("sheen", "key", "list", point)
+        assert "admin key" in refusal("sheen", "key", "list", point)
     assert keys["unwritten"]["revoked"]
     assert (keys["mkfs"]["role"], keys["mkfs"]["osts"]) == ("admin", 4)
     assert keys["nodes"].items() >= {"role": "client", "read_only": True, "root_squash": True,

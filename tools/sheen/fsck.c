@@ -43,7 +43,7 @@ static MAY_WAIT int check(struct admin *admin, void *arg, struct error *error)
 					  "objects", report_number(reply->objects)));
 		return findings_verdict(
 			&findings,
-			request->repair ? "remove the files that are named, or copy them back"
+			request->repair ? "remove the files that are named, and then copy them back"
 					: "--repair mends what can be mended",
 			error);
 	}

@@ -118,7 +118,8 @@ static MAY_WAIT int list(struct admin *admin, struct findings *findings, bool wa
 		findings->damaged += page->state->unlisted;
 		findings_finish(findings, summary, state_report(page));
 		err = findings_verdict(findings,
-				       "remove the files that are named, or copy them back", error);
+				       "remove the files that are named, and then copy them back",
+				       error);
 		if (!err && waited && page->state->stopped)
 			return error_set(error, -ECANCELED, "the scrub was stopped before its end");
 		return err;
