@@ -4,7 +4,9 @@ import contextlib
 import errno
 import fcntl
 import os
+import select
 import shutil
+import socket
 import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +15,8 @@ import pytest
 
 import supervisor
 from cluster import mount_counters
-from support import (MIB, NOBODY, assert_holds, fails_with, opened, refusal, run, sheen, wait_for,
-                     write_random, write_synced)
+from support import (MIB, NOBODY, PATIENCE, assert_holds, fails_with, opened, refusal, run, sheen,
+                     wait_for, write_random, write_synced)
 from tools_support import mds_nid, report
 from users import (ACCESS, CAPABILITY, MEMBER, NET_RAW, OWNER, STRANGER, TEAM, acl, as_user,
                    make_file, mode_of, rights)
@@ -51,6 +53,24 @@ def mounted(cluster, key):
     yield point
     run("umount.sheen", point)
     assert wait_for(lambda: supervisor.exits().get(pid), "the client to end").status == 0
+
+
+@contextlib.contextmanager
+def recorded(cluster):
+    """A NID that relays one connection to the cluster's MDS, and the bytes that pass."""
+    host, port = mds_nid(cluster.dir).split("@")[0].split(":")
+    passed = bytearray()
+
+    def relay():
+        with listener.accept()[0] as near, socket.create_connection((host, port)) as far:
+            while data := (ready := select.select([near, far], [], [])[0][0]).recv(MIB):
+                passed.extend(data)
+                (far if ready is near else near).sendall(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(PATIENCE)
+        pool.submit(relay)
+        yield f"127.0.0.1:{listener.getsockname()[1]}@tcp0", passed
 
 
 @pytest.fixture
@@ -96,6 +116,16 @@ def test_a_key_is_private_listed_and_held_to_its_role(shared_cluster, tmp_path):
 
     server.chmod(0o640)
     assert "chmod 600" in run("sheen", "ping", "--key", server, mds_nid(cluster.dir)).stderr
+
+
+@tcp_only
+def test_a_new_secret_does_not_cross_the_wire(shared_cluster, tmp_path):
+    key = tmp_path / "new.key"
+    with recorded(shared_cluster) as (nid, passed):
+        sheen("key", "add", key, "--name=tapped", "--mgsnode", nid, "--key", shared_cluster.key)
+    assert b"tapped" in passed
+    assert secret_of(key) not in passed and secret_of(shared_cluster.key) not in passed
+    sheen("ping", "--key", key, mds_nid(shared_cluster.dir))
 
 
 @tcp_only
