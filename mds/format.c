@@ -59,11 +59,6 @@ int mds_add_admin_key(const char *dir, const struct key *key, const char *name, 
 
 int mds_format(const char *dir, const struct key *key, struct error *error)
 {
-	/* The store holds every key's secret. */
-	if (chmod(dir, 0700))
-		return error_set(error, -errno, "cannot make %s private: %m; run as its owner",
-				 dir);
-
 	struct store *store;
 	int err = store_open_rocksdb(&store, dir, true, MIB, error);
 

@@ -19,6 +19,12 @@ static int make_target(const struct format *format, const char *dir, struct erro
 {
 	Sheen__TargetLabel *label = format->label;
 	SCOPED(heap) char *label_path = xasprintf("%s/" TARGET_LABEL_FILE, dir);
+
+	/* An MDT holds every key's secret. */
+	if (label->is_mdt && chmod(dir, 0700))
+		return error_set(error, -errno, "cannot make %s private: %s; run as its owner",
+				 format->path, strerror(errno));
+
 	int err = format->fill(format->arg, dir, error);
 
 	if (!err)

@@ -252,3 +252,9 @@ def test_a_device_that_holds_anything_is_named_and_left_alone(site, device, spar
 
     assert "absent.key" in refusal("mount.sheen", device, spare, "-o", "key=absent.key")
     assert spare not in mounts()
+
+    site.key.unlink()
+    run("sheen", "key", "recover", device, site.key)
+    point, _ = site.mount(device, "mds", f"net.listen={site.nid}")
+    assert "recovered" in sheen("key", "list", "--mgsnode", site.nid, "--key", site.key)
+    run("umount.sheen", point)
