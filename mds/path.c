@@ -35,8 +35,7 @@ static char *forwards(const struct backwards *text)
 	return path;
 }
 
-MAY_WAIT int path_below(struct mds *mds, uint64_t top, const Sheen__Link *link, path_visit *visit,
-			void *arg, char **path)
+MAY_WAIT int path_below(struct mds *mds, uint64_t top, const Sheen__Link *link, char **path)
 {
 	SCOPED(backwards) struct backwards text = { 0 };
 	uint64_t ino = link->parent, mark = 0;
@@ -49,9 +48,7 @@ MAY_WAIT int path_below(struct mds *mds, uint64_t top, const Sheen__Link *link, 
 
 		if (err)
 			return err == -ESTALE ? -ENOENT : err;
-		if (visit)
-			err = visit(arg, dir->record);
-		if (!err && !arrived && !dir->record->n_links)
+		if (!arrived && !dir->record->n_links)
 			err = -ENOENT;
 		if (!err && !arrived)
 			prepend(&text, dir->record->links[0]->name);
@@ -82,7 +79,7 @@ MAY_WAIT int path_of(struct mds *mds, uint64_t ino, char **path)
 	if (ino == INODE_ROOT)
 		*path = xstrdup("/");
 	else if (inode->record->n_links)
-		err = path_below(mds, INODE_ROOT, inode->record->links[0], NULL, NULL, path);
+		err = path_below(mds, INODE_ROOT, inode->record->links[0], path);
 	else
 		err = -ENOENT;
 	inode_put(mds, inode);

@@ -13,13 +13,8 @@
  */
 MAY_WAIT int path_of(struct mds *mds, uint64_t ino, char **path);
 
-/* Returns 0 to go on, or a negative errno for path_below to give. Must not wait. */
-typedef int path_visit(void *arg, const Sheen__Inode *directory);
-
 /*
  * The same for any @link, as seen from the directory @top: -ENOENT if it does not lie below that.
- * @visit, unless NULL, is shown each directory from the link's parent up to and including @top.
  * The link is copied before the first wait.
  */
-MAY_WAIT int path_below(struct mds *mds, uint64_t top, const Sheen__Link *link, path_visit *visit,
-			void *arg, char **path);
+MAY_WAIT int path_below(struct mds *mds, uint64_t top, const Sheen__Link *link, char **path);

@@ -31,7 +31,7 @@ MAY_WAIT void check_report(struct check *check, struct finding finding, const ch
 	if (ost)
 		target = target_name(mds->label->fsname, false, ost->record->target->index);
 	if (finding.link)
-		path_below(mds, INODE_ROOT, finding.link, NULL, NULL, &path);
+		path_below(mds, INODE_ROOT, finding.link, &path);
 	else if (finding.ino == INODE_ROOT)
 		path = xstrdup("/");
 	else if (finding.ino)

@@ -200,7 +200,7 @@ static MAY_WAIT bool lies_below_itself(struct mds *mds, const struct inode *dir)
 	SCOPED(heap) char *path = NULL;
 
 	return dir->record->n_links &&
-	       !path_below(mds, dir->node.key, dir->record->links[0], NULL, NULL, &path);
+	       !path_below(mds, dir->node.key, dir->record->links[0], &path);
 }
 
 /* Whether the directory was in a ring. A repair leaves it with no name. */

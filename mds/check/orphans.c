@@ -1,5 +1,7 @@
 #include "mds/check/orphans.h"
 
+#include "mds/map.h"
+
 #define CHUNK_IDS ((uint64_t)32768)
 /* 256 MiB, for two billion ids. */
 #define MAX_CHUNKS 65536
@@ -150,7 +152,19 @@ static MAY_WAIT void list_target(struct check *check, uint32_t target, void *arg
 	}
 }
 
-/* Makes one file of the shards of one id. Those that were never written stay holes. */
+/* 0 if none has been replaced. */
+static uint32_t find_replaced_target(struct mds *mds)
+{
+	for (struct tree_node *node = tree_first(&mds->osts); node; node = tree_next(node))
+		if (tree_item(node, struct ost, node)->record->target->replaced)
+			return node->key;
+	return 0;
+}
+
+/*
+ * Makes one file of the shards of one id. One that is absent was never written, and stays a hole;
+ * unless an OST has been lost, for it may have lain there.
+ */
 static MAY_WAIT int adopt(struct check *check, struct probes *shards, uint64_t *ino)
 {
 	Sheen__Component component = SHEEN__COMPONENT__INIT;
@@ -188,9 +202,16 @@ static MAY_WAIT int adopt(struct check *check, struct probes *shards, uint64_t *
 		counts[i].blocks = shard->blocks;
 		counts[i].stamp = shard->stamp;
 	}
-	for (size_t i = 0; i < striping.count; i++)
-		if (!targets[i])
-			targets[i] = shards->at[0].target;
+
+	uint32_t lost = find_replaced_target(check->mds);
+
+	for (size_t i = 0; i < striping.count; i++) {
+		if (targets[i])
+			continue;
+		targets[i] = lost ? lost : shards->at[0].target;
+		if (lost)
+			written[i / 8] |= 1U << i % 8;
+	}
 	component.end = striping.end;
 	component.stripe_size = striping.size;
 	component.stripe_count = (int32_t)striping.count;

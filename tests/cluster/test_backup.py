@@ -399,3 +399,28 @@ def test_nothing_is_lost_to_a_bad_backup_or_a_wrong_target(cluster, rng, tmp_pat
     sheen("restore", "--reformat", backup, mdt)
     cluster.up()
     assert_holds(cluster.mnt / "file", b"data")
+
+
+def test_a_backup_never_replaces_another_kind_of_file(shared_cluster):
+    key = shared_cluster.key.read_bytes()
+    assert "is not a backup" in refusal("sheen", "backup", shared_cluster.mnt, shared_cluster.key)
+    assert shared_cluster.key.read_bytes() == key
+
+
+def test_a_saved_orphan_gives_errors_for_its_stripe_on_a_lost_ost(cluster, rng):
+    backup = back_up(cluster)
+    sheen("setstripe", "-o", "0,1", cluster.mnt / "new")
+    data = write_random(cluster.mnt / "new", 2 * MIB, rng)
+    restore(cluster, backup)
+    cluster.stop("oss0")
+    run("mkfs.sheen", "--ost", "--fsname=sheen", "--index=0", f"--mgsnode={mds_nid(cluster.dir)}",
+        f"--key={cluster.key}", "--reformat", "--replace", cluster.dir / "ost0")
+    cluster.start("oss0")
+    wait_for(lambda: status(cluster)["healthy"], "every OST")
+    run("sheen", "fsck", "--repair", cluster.mnt, check=False)
+
+    [saved] = (cluster.mnt2 / "lost+found").iterdir()
+    with opened(saved, os.O_RDONLY | os.O_DIRECT) as fd:
+        assert os.pread(fd, KIB, MIB) == data[MIB:MIB + KIB]
+        with fails_with(EIO):
+            os.pread(fd, KIB, 0)

@@ -47,15 +47,29 @@ static int put(struct backup_file *file, const void *data, size_t size, struct e
 	return fwrite(data, 1, size, file->stream) == size ? 0 : cannot(file, "write", error);
 }
 
+static bool starts_as_a_backup(const char *path)
+{
+	SCOPED(fd) int fd = open(path, O_RDONLY | O_CLOEXEC);
+	char start[MAGIC_SIZE];
+
+	return fd >= 0 && read(fd, start, MAGIC_SIZE) == MAGIC_SIZE &&
+	       !memcmp(start, MAGIC, MAGIC_SIZE);
+}
+
 int backup_file_create(struct backup_file *file, const char *path, struct error *error)
 {
 	SCOPED(heap) char *parent = files_parent(path);
 	struct stat status;
 
 	file->path = path;
-	if (!lstat(path, &status) && !S_ISREG(status.st_mode))
+	bool exists = !lstat(path, &status);
+
+	if (exists && !S_ISREG(status.st_mode))
 		return error_set(error, -EINVAL, "%s is not a regular file; name one, or a new one",
 				 path);
+	if (exists && status.st_size && !starts_as_a_backup(path))
+		return error_set(error, -EEXIST,
+				 "%s is not a backup; remove it, or name a new file", path);
 
 	/* With no name, it leaves nothing behind if this process is killed. */
 	int fd = open(parent, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
