@@ -193,19 +193,13 @@ static void await_other_readers(struct mount *mount)
 	pthread_rwlock_unlock(&mount->reading);
 }
 
-/*
- * libfuse loses an interrupt that one loop dispatches before another has dispatched its request,
- * and the kernel sends no second one. Tells whether it was for a wait.
- */
-static bool interrupt_wait(struct mount *mount, const struct fuse_interrupt_in *interrupt)
+bool channel_interrupt_wait(struct mount *mount, uint64_t unique)
 {
 	bool found = false;
 
-	await_other_readers(mount);
 	monitor_enter(&mount->monitor);
 	list_for_each(request, &mount->requests, struct request, in_mount) {
-		if (request->sort != CHANNEL_LOCK_WAITS ||
-		    header_of(request)->unique != interrupt->unique)
+		if (request->sort != CHANNEL_LOCK_WAITS || header_of(request)->unique != unique)
 			continue;
 		found = true;
 		request->interrupted = true;
@@ -214,6 +208,16 @@ static bool interrupt_wait(struct mount *mount, const struct fuse_interrupt_in *
 	}
 	monitor_leave(&mount->monitor);
 	return found;
+}
+
+/*
+ * libfuse loses an interrupt that one loop dispatches before another has dispatched its request,
+ * and the kernel sends no second one. Tells whether it was for a wait.
+ */
+static bool interrupt_wait(struct mount *mount, const struct fuse_interrupt_in *interrupt)
+{
+	await_other_readers(mount);
+	return channel_interrupt_wait(mount, interrupt->unique);
 }
 
 /* False if the mount ends before it has reached its MDS. */

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "client-fuse/ops/channel.h"
 #include "client-fuse/ops/fate.h"
 #include "client-fuse/ops/kernel_cache.h"
 #include "common/offload.h"
@@ -35,6 +36,7 @@ static const struct rule {
 	[FUSE_READ] = { READS },
 	[FUSE_LSEEK] = { READS },
 	[FUSE_GETLK] = { READS },
+	[FUSE_IOCTL] = { READS },
 	[FUSE_FSYNC] = { READS, CHANGES },
 	[FUSE_FSYNCDIR] = { READS, CHANGES },
 	/* These two wait in their handlers. */
@@ -135,11 +137,19 @@ static bool has_deserted(const struct mount *mount, const struct precedence *wan
 	return false;
 }
 
-/* Only those deserted before now, so that a request never waits for itself or for a later one. */
+/* Those deserted before now, or before this fiber's request was: never itself, or a later one. */
+static uint64_t last_to_follow(const struct mount *mount)
+{
+	list_for_each(request, &mount->deserted, struct attendance, link)
+		if (request->fiber == fiber_current())
+			return request->deserted - 1;
+	return mount->desertions;
+}
+
 static MAY_WAIT void follow(struct mount *mount, const struct precedence *wanted)
 {
 	monitor_enter(&mount->monitor);
-	for (uint64_t upto = mount->desertions; has_deserted(mount, wanted, upto);)
+	for (uint64_t upto = last_to_follow(mount); has_deserted(mount, wanted, upto);)
 		waitq_wait(&mount->deserted_ended, NEVER);
 	monitor_leave(&mount->monitor);
 }
@@ -184,6 +194,9 @@ static void desert(struct attendance *request, int err)
 		}
 	}
 	monitor_leave(&mount->monitor);
+	/* The kernel interrupts no answered request, and the holder's unlock would follow this. */
+	if (request->deserted && request->header->opcode == FUSE_SETLKW)
+		channel_interrupt_wait(mount, request->header->unique);
 }
 
 struct inquiry {

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,17 @@ def test_a_mount_that_still_waits_for_its_mds_can_be_left_and_unmounted(site):
     mount = site.mount_client("client1", "bg,client.connect_timeout=100ms")
     assert run("timeout", 0.5, "ls", mount, check=False).returncode == 124
     site.unmount("client1")
+
+
+@pytest.mark.tcp_only
+def test_a_change_that_was_killed_before_it_began_holds_up_no_other(site):
+    mount = site.mount_client("client1", "bg,client.connect_timeout=100ms")
+    # Not chmod(1), which would wait in its stat.
+    code = "import os, signal, sys; signal.alarm(1); os.chmod(sys.argv[1], 0o700)"
+    assert run(sys.executable, "-c", code, mount, check=False).returncode == -signal.SIGALRM
+    start_servers(site)
+    run("mkdir", mount / "later", timeout=PATIENCE)
+    site.unmount("client1", "oss", "mds")
 
 
 @pytest.mark.tcp_only

@@ -125,6 +125,28 @@ os.write(fd, bytes(2 << 20)); os.fsync(fd); pause(); os.write(fd, bytes(2 << 20)
 
 
 @pytest.mark.tcp_only
+def test_a_wait_for_a_lock_ends_with_a_thread_that_saw_no_signal(make_cluster, rng):
+    cluster = make_cluster(osts=1, settings={"client.loops": 1})
+    write_random(cluster.mnt2 / "f", 2 * MIB, rng)
+    holder = Program(cluster.mnt, """
+fd = os.open('lock', os.O_RDWR | os.O_CREAT)
+fcntl.flock(fd, fcntl.LOCK_EX); pause(); os.close(fd)""")
+    # The kernel wakes only the main thread for a signal that dumps core.
+    waiter = Program(cluster.mnt, """
+import resource, threading
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+lock, fd = os.open('lock', os.O_RDWR), os.open('f', os.O_RDONLY | os.O_DIRECT)
+threading.Thread(target=fcntl.flock, args=(lock, fcntl.LOCK_EX)).start()
+pause(); os.readv(fd, [mmap.mmap(-1, 4096)])""")
+    cluster.kill("oss0")
+    waiter.go().await_stuck()
+    assert waiter.end(signal.SIGQUIT) == -signal.SIGQUIT
+    cluster.start("oss0")
+    assert holder.go().end() == 0
+    run("flock", cluster.mnt2 / "lock", "true", timeout=PATIENCE)
+
+
+@pytest.mark.tcp_only
 @pytest.mark.parametrize("call", ["os.ftruncate(fd, 0)", "os.pwrite(fd, b'OLD', 0)"])
 def test_a_killed_call_never_lands_on_top_of_a_later_one(make_cluster, call):
     cluster = make_cluster(osts=1)
