@@ -6,6 +6,8 @@
 #include <mntent.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "client-fuse/core/ticket.h"
@@ -13,6 +15,7 @@
 #include "client-fuse/ops/channel.h"
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/kernel_cache.h"
+#include "common/checksum.h"
 #include "common/log.h"
 #include "common/loop.h"
 #include "common/offload.h"
@@ -27,6 +30,7 @@ struct server {
 	const struct mount_config *config;
 	struct mount mount;
 	struct guard guard;
+	struct statx root; /* for the numbers of its device */
 	struct error *error;
 	int err;
 	struct loop_thread **threads;
@@ -104,20 +108,32 @@ static int mount_session(struct server *server)
 		   : 0;
 }
 
-/* On a helper thread: it waits for this daemon's own answer, which comes after the greeting's. */
-static int set_up_device(void *arg)
+/*
+ * On a helper thread. With an MDS it waits for this daemon's own answer, which comes after the
+ * greeting's. Without, it asks nothing, for later the path may lead to another mount.
+ */
+static int find_device(void *arg)
 {
-	const struct server *server = arg;
-	struct statx root;
+	struct server *server = arg;
+	bool asks = server->mount.joined;
 
-	if (statx(AT_FDCWD, server->config->mountpoint, AT_STATX_FORCE_SYNC, STATX_TYPE, &root))
+	if (statx(AT_FDCWD, server->config->mountpoint,
+		  asks ? AT_STATX_FORCE_SYNC : AT_STATX_DONT_SYNC, asks ? STATX_TYPE : 0,
+		  &server->root))
 		return -errno;
-	guard_arm(&server->guard, root.stx_dev_minor);
+	guard_arm(&server->guard, server->root.stx_dev_minor);
+	return 0;
+}
+
+/* On a helper thread, after the greeting, which would narrow it again. */
+static int widen_kernel_read_ahead(void *arg)
+{
+	const struct statx *root = arg;
 
 	/* Only root may; without it reads come in smaller requests. */
 	SCOPED(heap)
-	char *path = xasprintf("/sys/class/bdi/%u:%u/read_ahead_kb", root.stx_dev_major,
-			       root.stx_dev_minor);
+	char *path = xasprintf("/sys/class/bdi/%u:%u/read_ahead_kb", root->stx_dev_major,
+			       root->stx_dev_minor);
 	SCOPED(fd) int fd = open(path, O_WRONLY | O_CLOEXEC);
 
 	if (fd < 0 || write(fd, KERNEL_READ_AHEAD_KB, strlen(KERNEL_READ_AHEAD_KB)) < 0)
@@ -166,11 +182,13 @@ static MAY_WAIT int start_serving(struct server *server)
 {
 	const char *mountpoint = server->config->mountpoint;
 	size_t count = loop_count(server->mount.settings);
-	int err = server->mount.joined ? offload(set_up_device, server) : 0;
+	int err = offload(find_device, server);
 
 	if (err)
 		return error_set(server->error, err, "%s was mounted but does not answer: %s",
 				 mountpoint, strerror(-err));
+	if (server->mount.joined)
+		offload(widen_kernel_read_ahead, &server->root);
 
 	server->threads = xcalloc(count, sizeof(void *));
 	while (!err && server->thread_count + 1 < count) {
@@ -225,13 +243,8 @@ static void join_late(void *arg)
 	monitor_enter(&mount->monitor);
 	mount->joined = true;
 	waitq_wake_all(&mount->changed);
-	/* Counted, so that requests are served until it has had its answer. */
-	mount->invalidations++;
-	if (!mount->detached)
-		offload(set_up_device, server);
-	mount->invalidations--;
-	waitq_wake_all(&mount->changed);
 	monitor_leave(&mount->monitor);
+	offload(widen_kernel_read_ahead, &server->root);
 }
 
 static void run_first_loop(void *arg)
@@ -272,6 +285,19 @@ static void run_first_loop(void *arg)
 		server->err = err;
 }
 
+/*
+ * Tells whether another daemon on this host holds @name, as one does that was unmounted with writes
+ * still to deliver. Otherwise @fd holds it until it is closed.
+ */
+static bool name_is_taken(int fd, const char *name)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "sheen-mount-%08" PRIx32,
+		 checksum(name, strlen(name)));
+	return bind(fd, (const struct sockaddr *)&address, sizeof(address)) && errno == EADDRINUSE;
+}
+
 static int run(struct server *server, struct loop *loop)
 {
 	const struct mount_config *config = server->config;
@@ -281,6 +307,7 @@ static int run(struct server *server, struct loop *loop)
 	gethostname(host, HOST_NAME_MAX);
 
 	SCOPED(heap) char *name = xasprintf("%s:%s", host, config->mountpoint);
+	SCOPED(fd) int claim = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	struct mntent options = { .mnt_opts = (char *)config->kernel_options };
 
 	mount->core = core_create(&(struct core_config){
@@ -291,6 +318,7 @@ static int run(struct server *server, struct loop *loop)
 		.fsname = config->fsname,
 		.subdir = config->subdir,
 		.name = name,
+		.namesake_lives = name_is_taken(claim, name),
 		.no_access_times = hasmntopt(&options, "noatime") || hasmntopt(&options, "ro"),
 		.hooks = { mount, kernel_cache_drop_attributes, kernel_cache_drop_data },
 	});

@@ -181,7 +181,7 @@ struct session *session_begin(struct mds *mds, const Sheen__Mount *in, uint64_t 
 			continue;
 		if (is_instance(session, in->instance))
 			return session;
-		if (strcmp(session->record->name, in->name) != 0)
+		if (in->namesake_lives || strcmp(session->record->name, in->name) != 0)
 			continue;
 		if (is_connected(session))
 			mds_spawn(mds, probe_namesake, id);

@@ -42,7 +42,8 @@ struct core_config {
 	struct key key;
 	struct nid_list mds;
 	const char *fsname, *subdir;
-	const char *name; /* a new client with the name of a dead one replaces it at once */
+	const char *name;    /* a new client with the name of a dead one replaces it at once */
+	bool namesake_lives; /* and so must not be replaced */
 	bool no_access_times;
 	struct core_hooks hooks;
 };

@@ -74,6 +74,7 @@ static MAY_WAIT int mount_once(struct core *core, struct lnet_call *call)
 
 	request.fsname = (char *)core->config.fsname;
 	request.name = (char *)core->config.name;
+	request.namesake_lives = core->config.namesake_lives;
 	request.instance = (ProtobufCBinaryData){ sizeof(core->instance), core->instance };
 	request.subdir = (ProtobufCBinaryData){ strlen(subdir), (uint8_t *)subdir };
 	call->opcode = OP_MOUNT;

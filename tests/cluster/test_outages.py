@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import supervisor
-from site_support import Site
-from support import (MIB, PATIENCE, assert_holds, run, scaled, sheen, wait_for,
+from site_support import Site, assert_ends_cleanly
+from support import (MIB, PATIENCE, assert_holds, opened, run, scaled, sheen, wait_for,
                      write_random, write_synced)
 
 
@@ -65,6 +65,51 @@ def test_a_change_that_was_killed_before_it_began_holds_up_no_other(site):
     assert run(sys.executable, "-c", code, mount, check=False).returncode == -signal.SIGALRM
     start_servers(site)
     run("mkdir", mount / "later", timeout=PATIENCE)
+    site.unmount("client1", "oss", "mds")
+
+
+@pytest.mark.tcp_only
+def test_a_mount_that_was_detached_while_it_waited_leaves_the_next_alone(site):
+    options = "bg,client.connect_timeout=100ms"
+    mount = site.mount_client("client1", options)
+    old, keeping = site.pid("client1"), os.open(mount, os.O_PATH)
+    run("umount.sheen", "-l", mount)
+    (site.dir / "client1.pid").unlink()
+    site.mount_client("client1", options)
+    start_servers(site)
+    wait_for(lambda: (site.dir / "client1.log").read_text().count("the MDS has come") == 2,
+             "both to join")
+    write_synced(mount / "file", b"kept")
+    os.close(keeping)
+    assert_ends_cleanly(old)
+    assert_holds(mount / "file", b"kept")
+    site.unmount("client1", "oss", "mds")
+
+
+@pytest.mark.tcp_only
+def test_mounting_again_spares_a_daemon_that_still_has_writes(site):
+    site.mount("mds", site.dir / "mdt0", "mds.client_timeout=10m")
+    site.mount("oss", site.dir / "ost0")
+    mount = site.mount_client("client1", "client.connect_timeout=1m")
+    old = site.pid("client1")
+    with opened(mount / "file", os.O_WRONLY | os.O_CREAT) as fd:
+        os.write(fd, b"synced, ")
+        os.fsync(fd)
+        site.unmount("oss")
+        os.write(fd, b"buffered")
+    run("umount.sheen", "-l", mount)
+    (site.dir / "client1.pid").unlink()
+
+    # The new mount is the first to reach the MDS.
+    os.kill(old, signal.SIGSTOP)
+    site.unmount("mds")
+    site.mount_client("client1", "bg,client.connect_timeout=100ms")
+    site.mount("mds", site.dir / "mdt0", "mds.client_timeout=10m")
+    wait_for(lambda: "the MDS has come" in (site.dir / "client1.log").read_text(), "it to join")
+    os.kill(old, signal.SIGCONT)
+    site.mount("oss", site.dir / "ost0")
+    assert_ends_cleanly(old)
+    assert_holds(mount / "file", b"synced, buffered")
     site.unmount("client1", "oss", "mds")
 
 
