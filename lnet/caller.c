@@ -231,7 +231,7 @@ static bool deliver(struct lnet_conn *conn, struct outgoing *out, const struct f
 		if (!call->reply)
 			return false;
 		call->received = frame->bulk_size;
-	} else if (frame->body_size) {
+	} else if (frame->body_size && *body) {
 		error_format(&call->error, "%.*s", (int)frame->body_size, (const char *)body);
 	} else {
 		error_format(&call->error, "%s answered a %s call with: %s", conn->name,

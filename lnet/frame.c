@@ -4,7 +4,9 @@
 
 #include "lnet/lnet.h"
 
-#define MAX_ERRNO 4095
+/* The kernel would refuse a greater one as the answer to a FUSE request, whose caller then hangs.
+ */
+#define MAX_ERRNO 511
 
 struct wire_header {
 	char magic[4];

@@ -1,7 +1,8 @@
-/* What is well formed, but would let a peer make a server keep as much as it likes. */
-#include "tests/unit/support_lnet.h"
+/* Fields that unpack well, and still must not be taken as they come. */
+#include "tests/unit/support_lnet_wire.h"
 
 static size_t heard_size;
+static const struct key *shared_key;
 
 static MAY_WAIT int measure(struct lnet_request *request)
 {
@@ -37,6 +38,52 @@ LOOP_TEST(a_handler_sees_no_unknown_field_at_any_depth)
 	assert_int_equal(heard_size, clean_size);
 }
 
+static void a_status_is_an_errno_that_a_program_can_be_given(void **state)
+{
+	struct frame frame = { .kind = FRAME_REPLY, .status = 511 };
+	uint8_t header[FRAME_HEADER_SIZE];
+
+	frame_encode(&frame, header);
+	assert_null(frame_decode(&frame, header));
+	frame.status++;
+	frame_encode(&frame, header);
+	assert_non_null(frame_decode(&frame, header));
+}
+
+static int refuse_with_no_words(void *listener)
+{
+	SCOPED(wire) struct wire wire = wire_welcome(*(int *)listener, shared_key);
+
+	wire_expect(&wire, FRAME_CALL);
+	wire_send(&wire,
+		  (struct frame){ .kind = FRAME_REPLY,
+				  .id = wire.frame.id,
+				  .opcode = wire.frame.opcode,
+				  .status = EBUSY,
+				  .body_size = 1 },
+		  "");
+	wire_await_end(&wire);
+	return 0;
+}
+
+LOOP_TEST(a_failure_has_a_reason_whatever_the_server_gives_for_one)
+{
+	SCOPED(pair) struct pair *pair = pair_started();
+	struct lnet_call call = { .opcode = OP_GLIMPSE };
+	struct group server;
+	struct nid nid;
+	SCOPED(fd) int listener = wire_listen(&nid);
+	struct lnet_peer *peer = pair_peer_for(pair, &nid);
+
+	shared_key = &pair->client.key;
+	group_init(&server, 0);
+	group_spawn(&server, refuse_with_no_words, &listener);
+	assert_int_equal(lnet_peer_call(peer, &call), -EBUSY);
+	assert_contains(call.error.text, strerror(EBUSY));
+	lnet_peer_free(peer);
+	group_join(&server);
+}
+
 static void a_nid_cannot_be_padded(void **state)
 {
 	struct nid nid;
@@ -59,6 +106,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_handler_sees_no_unknown_field_at_any_depth),
+		cmocka_unit_test(a_status_is_an_errno_that_a_program_can_be_given),
+		cmocka_unit_test(a_failure_has_a_reason_whatever_the_server_gives_for_one),
 		cmocka_unit_test(a_nid_cannot_be_padded),
 		cmocka_unit_test(a_network_may_be_in_any_letter_case),
 	};
