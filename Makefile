@@ -96,6 +96,7 @@ $(BUILD)/tests/test_%: $(BUILD)/obj/tests/unit/test_%.o \
 # tests/fuzz/fuzz_NAME.c is linked likewise. Each __wrap_X in tests/fuzz/ takes the place of X.
 fuzzes_layout := $(addprefix tools/,sheen/wish.c sheen/layout_print.c sheen/report.c cli.c) mds
 fuzzes_nid := tools/mount/request.c tools/cli.c
+fuzzes_handshake := oss/access.c
 fuzzes_mds := mds
 fuzzes_oss := oss
 fuzzes_client := $(wildcard client-fuse/core/*.c)

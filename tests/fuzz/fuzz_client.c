@@ -10,6 +10,7 @@
 #include "proto/change.h"
 #include "tests/fuzz/script.h"
 #include "tests/fuzz/stand_in.h"
+#include "tests/fuzz/tickets.h"
 
 #define MAX_KNOWN 64
 #define MAX_IO (192 * KIB)
@@ -62,6 +63,11 @@ static const char *const seeds[] = {
 	     "0 truncate ino=1 size=0x10000\n"
 	     "0 punch ino=1 start=1 end=0x2000\n"
 	     "0 stat ino=1\n"
+	     "0 =WRITE/28\n"
+	     "0? write ino=1 start=0x100000 end=0x100001\n"
+	     "0 FLUSH\n"
+	     "0 GIVE_BACK client=1 target=1 limit=0x2000000 orphans=98 orphans=5\n"
+	     "0 GIVE_BACK client=1\n"
 	     "0 report ino=1\n"
 	     "0 disconnect\n"
 	     "0 read ino=1 start=0x100 end=0x200\n"
@@ -378,8 +384,11 @@ static MAY_WAIT void start(void)
 	struct error error;
 
 	stand_in_reset();
-	net = lnet_create(&(struct lnet_config){
-		.settings = &settings, .key = *world_key(), .pool = server_pool, .serve = serve });
+	net = lnet_create(&(struct lnet_config){ .settings = &settings,
+						 .key = *world_key(),
+						 .pool = server_pool,
+						 .serve = serve,
+						 .identify = tickets_identify });
 	pipes_listen(net, STAND_IN_PORT, NID_TCP);
 	core = core_create(&(struct core_config){ .settings = &settings,
 						  .pool = pool,

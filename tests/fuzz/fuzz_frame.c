@@ -111,7 +111,11 @@ static MAY_WAIT void scene(void *arg)
 	start(&listener);
 	start(&dialer);
 	pipes_listen(listener.net, PORT, stream->kind);
-	lnet_conn_put(conn_dial(dialer.net, &nids.at[0], &address));
+
+	struct lnet_conn *conn = conn_dial(dialer.net, &nids.at[0], &address);
+
+	handshake_prepare(conn, &dialer.net->credential);
+	lnet_conn_put(conn);
 	fiber_sleep(MSEC);
 	if (stream->variant % 2)
 		crowd = buf_try_alloc(listener.pool, BUF_MAX_SIZE);

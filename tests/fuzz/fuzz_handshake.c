@@ -1,10 +1,15 @@
-/* What a listener or a dialer hears from the first byte on. */
+/*
+ * What a listener or a dialer hears from the first byte on. The listener lets in whom an OST does,
+ * and the dialer has a key or, in the other variant, a ticket.
+ */
 #include "common/record.h"
 #include "lnet/conn.h"
+#include "oss/ost.h"
 #include "tests/fuzz/stream.h"
+#include "tests/fuzz/tickets.h"
 
 #define PORT 1
-#define VARIANTS 1
+#define VARIANTS 2
 
 static struct settings settings;
 /* The first frame that each end hears from a true peer. */
@@ -45,12 +50,19 @@ static void judge(const struct stream *stream)
 static MAY_WAIT void scene(void *arg)
 {
 	struct stream *stream = arg;
-	struct lnet_config config = { .settings = &settings, .key = *world_key() };
+	struct ost ost = { .key = *world_key(), .access.has_issuer = true };
+	struct lnet_config config = {
+		.settings = &settings, .key = ost.key, .owner = &ost, .identify = access_identify
+	};
+	struct credential ticket = tickets_issue(1);
 	struct lnet *listener = lnet_create(&config), *dialer = lnet_create(&config);
 	struct nid_list nids = pipes_nids(PORT, stream->kind);
 	struct lnet_peer *peer = lnet_peer_new(dialer, &nids);
 	struct group dialing;
 
+	memcpy(ost.access.issuer, tickets_issuer, SECRET_SIZE);
+	if (stream->variant % VARIANTS)
+		lnet_peer_set_credential(peer, &ticket);
 	pipes_listen(listener, PORT, stream->kind);
 	group_init(&dialing, 0);
 	group_spawn(&dialing, dial, peer);

@@ -1,8 +1,9 @@
 /* The calls that an MDS serves, and the answers of its clients and OSTs, on a real store. */
 #include "mds/format.h"
-#include "mds/mds.h"
+#include "mds/keyring.h"
 #include "proto/inode.h"
 #include "tests/fuzz/script.h"
+#include "tests/fuzz/tickets.h"
 
 #define MDS_PORT 10
 #define OST_PORTS 2
@@ -72,7 +73,7 @@ static const char *const seeds[] = {
 	"1 SET_LAYOUT ino=@ino3 layout.components.end=-1 layout.components.stripe_size=0x20000\n",
 	TREE
 	"0 CREATE parent=1 name=own mode=040755\n"
-"0 RESERVE\n"
+	"0 RESERVE\n"
 	"0 LOG first=1 entries.time=1 entries.caller.uid=1 entries.new_ino=@start0 "
 	"entries.inos=@start0 entries.create.parent=@ino3 entries.create.name=a "
 	"entries.create.mode=040700 "
@@ -113,6 +114,37 @@ static const char *const seeds[] = {
 	"2 REGISTER fsname=fs uuid=other-ost-uuid-1 index=1 nids=ost:2@tcp space.used_files=1\n"
 	"2 REGISTER fsname=fs uuid=third-ost-uuid-1 index=1 nids=ost:2@tcp replace=1 "
 	"space.total_bytes=1\n",
+	TREE "0 SETATTR ino=@ino0 set_mode=1 mode=01777\n"
+	     "1 key role=2 root_squash=1\n"
+	     "1 MOUNT fsname=fs name=squashed instance=2\n"
+	     "1 LOOKUP parent=@ino0 name=f\n"
+	     "1 CREATE parent=@ino0 name=g mode=0100644\n"
+	     "1 SETATTR ino=@ino3 set_mode=1 mode=0666\n"
+	     "1 SET_XATTR ino=@ino3 name=user.x value=y\n"
+	     "1 LINK parent=@ino0 name=h ino=@ino3\n"
+	     "1 RENAME parent=@ino0 name=h new_parent=@ino0 new_name=i\n"
+	     "1 key role=2 read_only=1\n"
+	     "1 MOUNT fsname=fs name=reader instance=3\n"
+	     "1 ACQUIRE ino=@ino2 end=1\n"
+	     "2 ADD_KEY rights.role=1 name=server share=thirty-two-bytes-of-public-share\n"
+	     "2 LIST_KEYS\n"
+	     "2? REVOKE_KEY number=@number0 force=1\n"
+	     "2? REVOKE_KEY number=@number1\n",
+	TREE
+	"0 FIND ino=1 query.max_depth=9 query.details=1 query.name=top query.tests.text=*[d-f] "
+	"query.+tests.field=2 query.tests.most=0x1000000 groups=5 context.uid=5\n"
+	"1 FIND ino=1 privileged=1 query.max_depth=9 query.tests.field=12 query.tests.indexes=1 "
+	"query.+tests.field=13 query.tests.negated=1 query.position=3\n"
+	"2 BACKUP\n"
+	"2 BACKUP id=@id0\n"
+	"0 =TAKE_GRANTS holders.client=@client1 holders.state.limit=0x100000\n"
+	"0 =GIVE_BACK grant.settled=0x100000 open=@ino2\n"
+	"1 REMOVE parent=@ino0 name=f\n"
+	"0 MAKE_ROOM target=1\n"
+	"0 MAKE_ROOM\n"
+	"0 free_mib/1\n"
+	"0 wait/20\n"
+	"0? CREATE parent=1 name=late mode=010644\n",
 	NULL,
 };
 
@@ -133,7 +165,7 @@ static MAY_WAIT void open_mds(void)
 	struct error error;
 
 	mds = (struct mds){ .settings = &settings, .dir = world_dir(), .label = &label };
-	if (mds_open(&mds, world_key(), &error))
+	if (mds_open(&mds, &error))
 		fuzz_fail("the MDS cannot load what it stored: %s", error.text);
 	pipes_listen(mds.net, MDS_PORT, NID_TCP);
 	mds.nids = xstrdup("mds@tcp0");
@@ -152,11 +184,13 @@ static MAY_WAIT void start(void)
 	struct nid_list nids = pipes_nids(MDS_PORT, NID_TCP);
 	struct error error;
 
-	if (mds_format(world_dir(), &error))
+	if (mds_format(world_dir(), world_key(), &error))
 		fuzz_fail("%s", error.text);
 	open_mds();
-	net = lnet_create(&(struct lnet_config){
-		.settings = &settings, .key = *world_key(), .serve = script_serve });
+	net = lnet_create(&(struct lnet_config){ .settings = &settings,
+						 .key = *world_key(),
+						 .serve = script_serve,
+						 .identify = tickets_identify });
 	for (uint16_t port = 1; port <= OST_PORTS; port++)
 		pipes_listen(net, port, NID_TCP);
 	for (size_t i = 0; i < SCRIPT_ACTORS; i++)
@@ -219,12 +253,33 @@ static MAY_WAIT int call_mds(const struct step *step)
 	check_answer(&call, err);
 	if (!err && call.opcode == OP_MOUNT)
 		actor->client = ((const Sheen__MountReply *)call.reply)->client;
+	if (!err && call.opcode == OP_REGISTER)
+		secret_unseal(world_key()->secret,
+			      ((const Sheen__RegisterReply *)call.reply)->issuer, tickets_issuer);
 	message_free(call.reply);
 	return err;
 }
 
+/* The actor goes on with a new key that has these rights. */
+static int change_key(const struct step *step)
+{
+	const Sheen__Rights *rights = (const void *)step->message;
+	struct credential credential;
+	struct key key;
+
+	if (rights->role > KEY_CLIENT)
+		return -EINVAL;
+	key_generate(&key, rights->role);
+	credential_of_key(&credential, &key);
+	/* This ends the connection that it has. */
+	credential.client = key_number(key.id);
+	lnet_peer_set_credential(actors[step->actor].peer, &credential);
+	return keyring_add(&mds, &key, rights, "key");
+}
+
 static const struct action actions[] = {
 	SCRIPT_ACTIONS,
+	{ "key", &sheen__rights__descriptor, change_key, true },
 	{ "restart", &sheen__empty__descriptor, restart, true },
 };
 

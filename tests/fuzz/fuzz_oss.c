@@ -3,6 +3,7 @@
 #include "oss/format.h"
 #include "oss/ost.h"
 #include "tests/fuzz/script.h"
+#include "tests/fuzz/tickets.h"
 
 #define MDS_PORT 10
 #define OST_PORT 1
@@ -32,13 +33,13 @@ static const char *const seeds[] = {
 	"2 CUT " PIECE "pieces.offset=0x8ff8 pieces.version.grant=9\n" READ_BACK "2 CUT " PIECE
 	"pieces.destroy=1 pieces.version.epoch=2\n"
 	"2 STATFS\n"
+	"1 show_ticket\n"
+	"2 TAKE_GRANTS returned.client=10 returned.state.settled=0x2000 +returned.client=11\n"
 	"0 wait/40\n" READ_BACK,
 	WRITTEN "1 WRITE " PIECE "pieces.offset=0x9018 pieces.length=4000 pieces.version.grant=3\n"
 		"1 WRITE " PIECE "pieces.offset=0x7fffffffffff0000 pieces.length=0xffff "
 		"pieces.version.counter=1\n"
-		"0 restart\n" READ_BACK "0 =REGISTER id=7 fs_uuid=" FS_UUID
-		" epoch=2 fence.map=5 fence.lowest_client=3 "
-		"fence.evicted=12 fence.evicted=10\n"
+		"0 restart\n" READ_BACK "0 fence map=5 lowest_client=3 evicted=12 evicted=10\n"
 		"0? WRITE context.map=5 " PIECE "pieces.length=1 pieces.version.grant=4\n"
 		"0 free_mib/1\n"
 		"1? WRITE " PIECE "pieces.length=0x100000 pieces.version.grant=4\n"
@@ -51,9 +52,16 @@ static struct daemon_options options;
 static struct buf_pool *pool;
 static struct ost ost;
 static bool started;
+static Sheen__Fence *fence;
 /* All of the OST's peers. */
 static struct lnet *net;
 static struct lnet_peer *peers[SCRIPT_ACTORS];
+
+/* The last actor is the MDS. */
+static uint64_t client_of(unsigned actor)
+{
+	return actor < SCRIPT_ACTORS - 1 ? FIRST_CLIENT + actor : 0;
+}
 
 static void on_started(struct ost *unused, const char *failure)
 {
@@ -118,8 +126,13 @@ static MAY_WAIT void start(void)
 						 .pool = pool,
 						 .serve = script_serve });
 	pipes_listen(net, MDS_PORT, NID_TCP);
-	for (size_t i = 0; i < SCRIPT_ACTORS; i++)
-		peers[i] = lnet_peer_new(net, &nids);
+	fence = NULL;
+	for (unsigned actor = 0; actor < SCRIPT_ACTORS; actor++) {
+		struct credential ticket = tickets_issue(client_of(actor));
+
+		peers[actor] = lnet_peer_new(net, &nids);
+		lnet_peer_set_credential(peers[actor], &ticket);
+	}
 	format();
 	open_ost();
 }
@@ -141,7 +154,17 @@ static ProtobufCMessage *answer(const struct lnet_request *request)
 {
 	if (request->opcode != OP_REGISTER)
 		return NULL;
-	return fields_parse(&sheen__register_reply__descriptor, "id=7 epoch=1 fs_uuid=" FS_UUID);
+
+	Sheen__RegisterReply reply = SHEEN__REGISTER_REPLY__INIT;
+	uint8_t issuer[SECRET_SEALED_SIZE];
+
+	reply.fs_uuid = (ProtobufCBinaryData){ strlen(FS_UUID), (uint8_t *)FS_UUID };
+	reply.id = 7;
+	reply.epoch = 1;
+	reply.issuer = secret_seal(world_key()->secret, tickets_issuer, issuer);
+	reply.time = clock_wall();
+	reply.fence = fence;
+	return message_copy(&reply.base);
 }
 
 /* Every call has a context and an address, whatever else it has. */
@@ -154,8 +177,8 @@ static void fill_in(const struct step *step)
 
 	if (context && !*context)
 		*context = (void *)fields_new(&sheen__context__descriptor);
-	if (context && !(*context)->client && step->actor < SCRIPT_ACTORS - 1)
-		(*context)->client = FIRST_CLIENT + step->actor;
+	if (context && !(*context)->client)
+		(*context)->client = client_of(step->actor);
 	if (field && !*(void **)field_at(step->message, field, 0))
 		*(void **)field_at(step->message, field, 0) =
 			fields_parse(field->descriptor, "target=7 fs_uuid=" FS_UUID);
@@ -225,8 +248,27 @@ static MAY_WAIT int call_ost(const struct step *step)
 	return err;
 }
 
+static int set_fence(const struct step *step)
+{
+	fence = (void *)step->message;
+	return 0;
+}
+
+/* No mutation could sign one. */
+static MAY_WAIT int show_ticket(const struct step *step)
+{
+	struct credential ticket = tickets_issue(client_of(step->actor) + step->amount);
+	Sheen__ShowTicket request = SHEEN__SHOW_TICKET__INIT;
+
+	request.name = credential_name(&ticket);
+	return call_ost(&(struct step){ STEP_CALL, OP_SHOW_TICKET, step->actor, STEP_RAW,
+					.message = &request.base });
+}
+
 static const struct action actions[] = {
 	SCRIPT_ACTIONS,
+	{ "fence", &sheen__fence__descriptor, set_fence, false },
+	{ "show_ticket", &sheen__empty__descriptor, show_ticket, false },
 	{ "restart", &sheen__empty__descriptor, restart, true },
 };
 

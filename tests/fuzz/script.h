@@ -14,7 +14,7 @@
  *	0 wait/20			an action, and its amount
  *
  * "@ino1" is the second inode number that replies have named in this run, and "@start0+2" is two
- * past the first start; see script.c for the names.
+ * past the first start; see steps.c for the names.
  */
 #pragma once
 

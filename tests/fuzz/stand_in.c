@@ -5,6 +5,7 @@
 
 #include "common/checksum.h"
 #include "tests/fuzz/fields.h"
+#include "tests/fuzz/tickets.h"
 
 #define FIRST_RESERVED 1000
 #define RESERVED 128
@@ -179,16 +180,37 @@ static Sheen__WriteReply *answer_write(const Sheen__Write *write)
 	return reply;
 }
 
+static Sheen__MountReply *answer_mount(void)
+{
+	Sheen__MountReply *reply = make(
+		&sheen__mount_reply__descriptor,
+		"timeout=2000000000 root=1 fs_uuid=file-system-uuid rights.role=%d", KEY_CLIENT);
+
+	reply->client = ++state.clients;
+	reply->epoch = state.epoch;
+	reply->ticket = tickets_seal(state.clients);
+	return reply;
+}
+
+static Sheen__SessionReply *answer_renew(void)
+{
+	Sheen__SessionReply *reply = make(&sheen__session_reply__descriptor, "map=1");
+
+	reply->ticket = tickets_seal(state.clients);
+	return reply;
+}
+
 ProtobufCMessage *stand_in_answer(const struct lnet_request *request)
 {
 	const ProtobufCMessageDescriptor *type = op_find(request->opcode)->reply;
 
 	switch (request->opcode) {
 	case OP_MOUNT:
-		return make(type,
-			    "client=%" PRIu64 " epoch=%" PRIu64
-			    " timeout=2000000000 root=1 fs_uuid=file-system-uuid",
-			    ++state.clients, state.epoch);
+		return &answer_mount()->base;
+	case OP_RENEW:
+		return &answer_renew()->base;
+	case OP_MAKE_ROOM:
+		return make(type, "settled=1");
 	case OP_RECLAIM:
 		return make(type, "epoch=%" PRIu64 " timeout=2000000000", state.epoch);
 	case OP_STATUS:

@@ -11,7 +11,8 @@ struct head {
 	uint16_t amount, size;
 };
 
-static const char *const names[] = { "ino", "object", "client", "start", "cookie", "sequence" };
+static const char *const names[] = { "ino",    "object",   "client", "start",
+				     "cookie", "sequence", "id",     "number" };
 static struct learnt {
 	size_t count;
 	uint64_t at[MAX_LEARNT];
@@ -158,7 +159,9 @@ void references_reset(void)
 
 static void learn(const ProtobufCFieldDescriptor *field, void *place, void *arg)
 {
-	if (field->type != PROTOBUF_C_TYPE_UINT64 || !field_number(field, place))
+	bool wide = field->type == PROTOBUF_C_TYPE_UINT64 || field->type == PROTOBUF_C_TYPE_FIXED64;
+
+	if (!wide || !field_number(field, place))
 		return;
 	for (size_t name = 0; name < ARRAY_SIZE(names); name++) {
 		struct learnt *numbers = &learnt[name];
