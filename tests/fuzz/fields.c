@@ -106,6 +106,14 @@ ProtobufCMessage *field_message(const ProtobufCFieldDescriptor *field, void *pla
 	return *message;
 }
 
+void *fields_add_message(ProtobufCMessage *message, const char *name)
+{
+	const ProtobufCFieldDescriptor *field =
+		protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
+
+	return field_message(field, field_add(message, field));
+}
+
 bool field_is_text(const ProtobufCFieldDescriptor *field)
 {
 	return field->type == PROTOBUF_C_TYPE_STRING || field->type == PROTOBUF_C_TYPE_BYTES;

@@ -18,6 +18,8 @@ void *field_add(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field
 void field_drop_last(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field);
 /* The message at @place, made if there is none. */
 ProtobufCMessage *field_message(const ProtobufCFieldDescriptor *field, void *place);
+/* The same for a new value of the field @name. */
+void *fields_add_message(ProtobufCMessage *message, const char *name);
 
 /* For strings and bytes alike. */
 bool field_is_text(const ProtobufCFieldDescriptor *field);

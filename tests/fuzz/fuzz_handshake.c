@@ -33,18 +33,26 @@ static void keep_greeting(struct input *greeting, const struct stream *stream)
 	greeting->data = xmemdup(stream->data, greeting->size);
 }
 
-/* The proofs cover the greetings, so a connection opens after none but the true one. */
+static bool starts_with(const struct stream *stream, const struct input *greeting)
+{
+	return greeting->size && stream->size > greeting->size &&
+	       !memcmp(stream->data, greeting->data, greeting->size);
+}
+
+/*
+ * The proofs cover the greetings, so a connection opens after none but a true one. That may be the
+ * other variant's, since nonces repeat in this world.
+ */
 static void judge(const struct stream *stream)
 {
-	struct input *greeting = &greetings[stream->tap.at_dialer][stream->variant % VARIANTS];
+	struct input *true_ones = greetings[stream->tap.at_dialer];
 
 	if (stream->must_succeed) {
 		fuzz_check(stream->tap.opened);
-		keep_greeting(greeting, stream);
+		keep_greeting(&true_ones[stream->variant], stream);
 	}
 	if (stream->tap.opened && !stream->tap.recording)
-		fuzz_check(stream->size > greeting->size &&
-			   !memcmp(stream->data, greeting->data, greeting->size));
+		fuzz_check(starts_with(stream, &true_ones[0]) || starts_with(stream, &true_ones[1]));
 }
 
 static MAY_WAIT void scene(void *arg)

@@ -145,6 +145,18 @@ static const char *const seeds[] = {
 	"0 free_mib/1\n"
 	"0 wait/20\n"
 	"0? CREATE parent=1 name=late mode=010644\n",
+	TREE "2 FSCK\n"
+	     "0 wait/12\n"
+	     "2? FSCK started=1\n"
+	     "0 =LIST_OBJECTS objects.object.id=@object0\n"
+	     "0 =LIST_OBJECTS objects.object.id=3 objects.exists=1 next.id=4\n"
+	     "1 FSCK repair=1\n"
+	     "0 wait/12\n"
+	     "0 =VERIFY objects.object.id=@object0 objects.exists=1 objects.damaged=1 "
+	     "objects.offset=0x1000\n"
+	     "2 SCRUB start=1 wait=1 rate=0x10000000\n"
+	     "0 wait/12\n"
+	     "2 SCRUB list=1 stop=1\n",
 	NULL,
 };
 
@@ -227,12 +239,26 @@ static void fill_context(struct actor *actor, Sheen__Context **place)
 		context->lowest_open = actor->changes / 2;
 }
 
+static void check_findings(const Sheen__FsckReply *reply)
+{
+	static const char *const kinds[] = { "bad-entry", "missing-entry", "nameless",
+					     "link-count" };
+
+	for (size_t i = 0; i < reply->n_findings; i++)
+		for (size_t j = 0; j < ARRAY_SIZE(kinds); j++)
+			if (!strcmp(reply->findings[i]->kind, kinds[j]))
+				fuzz_fail("fsck finds %s: %s", kinds[j],
+					  reply->findings[i]->detail);
+}
+
 /* Whatever it was sent, the MDS never stores or shows what it would itself take for damage. */
 static void check_answer(const struct lnet_call *call, int err)
 {
 	const Sheen__InodeReply *reply = call->reply;
 
 	fuzz_check(!call->answered || (err != -EIO && err != -EUCLEAN));
+	if (!err && call->opcode == OP_FSCK)
+		check_findings(call->reply);
 	if (err || reply->base.descriptor != &sheen__inode_reply__descriptor)
 		return;
 	for (size_t i = 0; i < reply->n_inodes; i++)
@@ -258,6 +284,32 @@ static MAY_WAIT int call_mds(const struct step *step)
 			      ((const Sheen__RegisterReply *)call.reply)->issuer, tickets_issuer);
 	message_free(call.reply);
 	return err;
+}
+
+/* An OST has every object that it is asked for, and all is well with it. */
+static void add_states(ProtobufCMessage *reply, Sheen__ObjectPlace *const *places, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		Sheen__ObjectState *state = fields_add_message(reply, "objects");
+
+		state->object = message_copy(&places[i]->object->base);
+		state->exists = true;
+	}
+}
+
+static ProtobufCMessage *answer(const struct lnet_request *request)
+{
+	ProtobufCMessage *reply = fields_new(op_find(request->opcode)->reply);
+	const Sheen__ListObjects *list = request->in;
+	const Sheen__Verify *verify = request->in;
+
+	if (request->opcode == OP_VERIFY)
+		add_states(reply, verify->places, verify->n_places);
+	if (request->opcode == OP_LIST_OBJECTS)
+		add_states(reply, list->places, list->n_places);
+	if (request->opcode == OP_LIST_OBJECTS && list->audit)
+		((Sheen__Audit *)fields_add_message(reply, "audit"))->same_blocks = true;
+	return reply;
 }
 
 /* The actor goes on with a new key that has these rights. */
@@ -289,7 +341,8 @@ const struct service service = { .seeds = seeds,
 				 .start = start,
 				 .interrupt = interrupt,
 				 .stop = stop,
-				 .call = call_mds };
+				 .call = call_mds,
+				 .answer = answer };
 
 static void prepare(void)
 {

@@ -33,6 +33,10 @@ static const char *const seeds[] = {
 	"2 CUT " PIECE "pieces.offset=0x8ff8 pieces.version.grant=9\n" READ_BACK "2 CUT " PIECE
 	"pieces.destroy=1 pieces.version.epoch=2\n"
 	"2 STATFS\n"
+	"2 LIST_OBJECTS from.id=1\n"
+	"2 LIST_OBJECTS places.object.id=5 places.offset=0x6000 places.since.grant=1\n"
+	"2 LIST_OBJECTS audit=1 repair=1\n"
+	"2 VERIFY places.object.id=5 +places.object.id=5 places.object.shard=1 budget=0x100000\n"
 	"1 show_ticket\n"
 	"2 TAKE_GRANTS returned.client=10 returned.state.settled=0x2000 +returned.client=11\n"
 	"0 wait/40\n" READ_BACK,
@@ -137,8 +141,29 @@ static MAY_WAIT void start(void)
 	open_ost();
 }
 
+/* Whatever it was sent, the index adds up. It may have been made to let nobody in. */
+static MAY_WAIT void audit(void)
+{
+	SCOPED(message)
+	ProtobufCMessage *request =
+		fields_parse(&sheen__list_objects__descriptor,
+			     "audit=1 context.uid=0 address.target=7 address.fs_uuid=" FS_UUID);
+	struct lnet_call call = { OP_LIST_OBJECTS, request, .deadline = clock_now() + SEC };
+
+	if (lnet_peer_call(peers[SCRIPT_ACTORS - 1], &call))
+		return;
+
+	SCOPED(message) Sheen__ListObjectsReply *reply = call.reply;
+	const Sheen__Audit *sums = reply->audit;
+
+	fuzz_check(!sums->unreadable && !sums->miscounted_objects && sums->same_blocks);
+	fuzz_check(sums->objects == sums->recorded_objects);
+	fuzz_check(sums->inline_blocks == sums->recorded_inline_blocks);
+}
+
 static MAY_WAIT void interrupt(void)
 {
+	audit();
 	close_ost();
 	lnet_shutdown(net);
 }

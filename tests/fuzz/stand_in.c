@@ -56,14 +56,6 @@ static PRINTF(2, 3) void *make(const ProtobufCMessageDescriptor *type, const cha
 	return fields_parse(type, words);
 }
 
-static void *add(ProtobufCMessage *message, const char *name)
-{
-	const ProtobufCFieldDescriptor *field =
-		protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
-
-	return field_message(field, field_add(message, field));
-}
-
 static uint32_t mode_of(uint64_t ino)
 {
 	if (ino - FIRST_RESERVED < RESERVED)
@@ -73,7 +65,7 @@ static uint32_t mode_of(uint64_t ino)
 
 static Sheen__InodeState *add_inode(Sheen__InodeReply *reply, uint64_t ino)
 {
-	Sheen__InodeState *added = add(&reply->base, "inodes");
+	Sheen__InodeState *added = fields_add_message(&reply->base, "inodes");
 	SCOPED(heap)
 	char *data = xasprintf("size=0x28000 data_version=1 usage.blocks=1 " LAYOUT "%s",
 			       state.extended ? EXTENSION : "");
@@ -156,7 +148,7 @@ static Sheen__ReadReply *answer_read(const Sheen__Read *read)
 
 	for (size_t i = 0; i < read->n_pieces; i++) {
 		const Sheen__ReadPiece *piece = read->pieces[i];
-		Sheen__ReadResult *result = add(&reply->base, "results");
+		Sheen__ReadResult *result = fields_add_message(&reply->base, "results");
 		SCOPED(heap) void *zeros = xcalloc(piece->length, 1);
 
 		result->n_checksums = checksum_count(piece->offset, piece->length);
@@ -171,7 +163,7 @@ static Sheen__WriteReply *answer_write(const Sheen__Write *write)
 	Sheen__WriteReply *reply = make(&sheen__write_reply__descriptor, "grant_limit=0x1000000");
 
 	for (size_t i = 0; i < write->n_pieces; i++) {
-		Sheen__ObjectUsage *usage = add(&reply->base, "usages");
+		Sheen__ObjectUsage *usage = fields_add_message(&reply->base, "usages");
 
 		usage->object = message_copy(&write->pieces[i]->object->base);
 		usage->blocks = 1;
