@@ -267,11 +267,37 @@ static void take_record(struct node *node, Sheen__InodeState *state)
 	state->inode = NULL;
 }
 
-static bool is_sound(const Sheen__InodeReply *reply, const struct node_call *call)
+/* The inode that a request names by its number, or 0. */
+static uint64_t subject_of(const ProtobufCMessage *request)
 {
-	for (size_t i = 0; i < reply->n_inodes; i++)
-		if (!inode_is_sound(reply->inodes[i]->inode))
+	const ProtobufCFieldDescriptor *field =
+		protobuf_c_message_descriptor_get_field_by_name(request->descriptor, "ino");
+
+	return field ? *(const uint64_t *)((const char *)request + field->offset) : 0;
+}
+
+/* Numbers are never reused, so an inode keeps its type. */
+static bool keeps_type(struct core *core, const Sheen__Inode *inode)
+{
+	const struct node *node = node_find(core, inode->ino);
+
+	return !node || !node->record || !((node->record->mode ^ inode->mode) & S_IFMT);
+}
+
+static bool is_sound(struct core *core, const Sheen__InodeReply *reply,
+		     const struct node_call *call)
+{
+	uint64_t subject = subject_of(call->request);
+
+	for (size_t i = 0; i < reply->n_inodes; i++) {
+		const Sheen__InodeState *state = reply->inodes[i];
+
+		if (!inode_is_sound(state->inode) || !keeps_type(core, state->inode) ||
+		    state->pending_size > INT64_MAX || !time_is_valid(state->pending_mtime))
 			return false;
+	}
+	if (subject)
+		return reply->n_inodes && reply->inodes[0]->inode->ino == subject;
 	return reply->n_inodes || !call->attributes || call->dir;
 }
 
@@ -298,7 +324,7 @@ MAY_WAIT int node_call(struct core *core, const struct caller *caller, struct no
 		core->log_window = 0;
 	if (err)
 		return err;
-	if (!is_sound(reply, call) || reply->logged > core->logged) {
+	if (!is_sound(core, reply, call) || reply->logged > core->logged) {
 		log_error("the MDS answered %s with a malformed inode",
 			  op_find(call->opcode)->name);
 		return -EIO;
