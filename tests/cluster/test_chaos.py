@@ -1,5 +1,6 @@
 """Seeded faults on every daemon, under the model checker and under ledgers of promised bytes."""
 
+import json
 import random
 import re
 import shutil
@@ -58,6 +59,9 @@ def test_faults_lose_nothing_that_was_promised(make_hosted_cluster, tmp_path, se
     for name in cluster.daemons:
         note(cluster, f"started {name}")
     load.audit()
+    report = json.loads(cluster.administer("fsck", "--json"))
+    assert report["clean"] and report["inodes"] and report["objects"], report
+    tally["inodes that fsck found clean"] += report["inodes"]
 
     tally.update(load.tally)
     reasons = re.findall(r"evicting client .*: (.*)", cluster.log("mds"))
@@ -65,61 +69,51 @@ def test_faults_lose_nothing_that_was_promised(make_hosted_cluster, tmp_path, se
     assert load.tally["audits"] and load.tally["calls that matched the model"]
 
 
-@pytest.fixture
-def ledger(make_cluster):
-    """It has taken some turns on a cluster of its own, and all is well so far."""
+@pytest.mark.timeout(240)
+def test_the_ledger_catches_each_planted_fault(make_cluster, tmp_path):
     cluster = make_cluster(osts=1)
-    ledger = Ledger(0, 1, prepare(cluster))
-    for _ in range(60):
-        ledger.take_turn()
-    ledger.audit()
-    return ledger, cluster
-
-
-def test_the_ledger_catches_each_planted_fault(ledger):
-    ledger, cluster = ledger
-    top = cluster.mnt / TOP
-
-    def is_caught(words, path, tamper):
-        data = path.read_bytes()
-        path.write_bytes(tamper(data))
-        with pytest.raises(AssertionError, match=words):
-            ledger.audit()
-        path.write_bytes(data)
-
-    for name in ("draft0", "checkpoint"):
-        path = max(top.glob(f"worker0/*/{name}"), key=lambda path: path.stat().st_size)
-        is_caught(f"{name} holds", path, lambda data: data[:-1])
-        is_caught(f"{name} holds", path, lambda data: data[:-1] + bytes([data[-1] ^ 1]))
-    is_caught("twice", top / "records/appended0", lambda data: data + record(0, 0))
-    is_caught("has lost", top / "records/locked0", lambda data: data[len(record(0, 0)):])
-    is_caught("wrong bytes", top / "records/appended0", lambda data: data + bytes(100))
-    ledger.audit()
-
-    left = next(path for path in top.glob("worker0/*/*") if path.name == "left")
-    rename_with("EXCHANGE", left, left.with_name("right"))
-    with pytest.raises(AssertionError, match="left holds a link"):
-        ledger.audit()
-    (top / "worker0").rename(top / "elsewhere")
-    with pytest.raises(AssertionError, match="came to no harm"):
-        ledger.audit()
-
-
-def test_the_ledger_catches_a_disk_that_forgets_what_it_had_flushed(ledger, tmp_path):
-    ledger, cluster = ledger
+    ledger, top = Ledger(0, 1, prepare(cluster)), cluster.mnt / TOP
     cluster.stop("mds")
     shutil.copytree(cluster.dir / "mdt0", tmp_path / "earlier")
     cluster.start("mds")
-    for _ in range(30):
-        ledger.take_turn()
+
+    def find(name):
+        return next((path for path in top.glob("*/**/*")
+                     if path.name == name and path.lstat().st_size), None)
+
+    def is_caught(words):
+        with pytest.raises(AssertionError, match=words):
+            ledger.audit()
+
+    while not all(map(find, ["draft0", "checkpoint", "left", "appended0", "locked0"])):
+        for _ in range(10):
+            ledger.take_turn()
     ledger.audit()
-    for name in ("client1", "client2", "mds"):
-        note(cluster, f"killing {name}")
+    for name, words, tamper in [
+        ("draft0", "draft0 holds", lambda data: data[:-1] + bytes([data[-1] ^ 1])),
+        ("checkpoint", "checkpoint holds", lambda data: data[:-1]),
+        ("appended0", "twice", lambda data: data + record(0, 0)),
+        ("appended0", "wrong bytes", lambda data: data + bytes(100)),
+        ("locked0", "has lost", lambda data: data[len(record(0, 0)):]),
+    ]:
+        data = (path := find(name)).read_bytes()
+        path.write_bytes(tamper(data))
+        is_caught(words)
+        path.write_bytes(data)
+
+    left = find("left")
+    rename_with("EXCHANGE", left, left.with_name("right"))
+    is_caught("left holds a link")
+    rename_with("EXCHANGE", left, left.with_name("right"))
+    (top / "worker0").rename(top / "elsewhere")
+    is_caught("came to no harm")
+    (top / "elsewhere").rename(top / "worker0")
+    ledger.audit()
+
+    # A disk that forgets what it had flushed.
+    for name in (*cluster.clients, "mds"):
         cluster.kill(name)
     shutil.rmtree(cluster.dir / "mdt0")
     (tmp_path / "earlier").rename(cluster.dir / "mdt0")
     cluster.up()
-    for name in cluster.clients:
-        note(cluster, f"started {name}")
-    with pytest.raises(AssertionError, match=" holds | has lost |came to no harm"):
-        ledger.audit()
+    is_caught("holds nothing")

@@ -14,6 +14,7 @@ from functools import partial
 import pytest
 from support import (
     KIB, MIB, assert_holds, fails_with, opened, run, scaled, sheen, wait_for, write_random,
+    write_synced,
 )
 
 TIMEOUT = scaled(2, guest=8)
@@ -339,3 +340,32 @@ def test_a_client_that_is_stopped_delivers_a_write_that_was_under_way(make_clust
     cluster.wait_for_exit("client1", 0)
     writer.wait()
     assert_holds(cluster.mnt2 / "file", b"accepted")
+
+
+def evict(cluster, name):
+    """Returns once the client has learnt of it."""
+    mount = cluster.mounts[cluster.clients.index(name)]
+    clients = json.loads(sheen("client", "list", "--json", mount))["clients"]
+    sheen("client", "evict", mount,
+          next(client["id"] for client in clients if client["name"].endswith(f":{mount}")))
+    wait_for(lambda: "evicted this client" in cluster.log(name), "the client to notice")
+
+
+@pytest.mark.tcp_only
+def test_a_lost_write_fails_the_rename_of_its_own_directory_and_of_no_other(make_cluster):
+    cluster = make_cluster(osts=1, settings={"mds.client_timeout": "4s"})
+    (cluster.mnt / "run/shards").mkdir(parents=True)
+    write_synced(cluster.mnt / "run/shards/file", b"old")
+    cluster.kill("oss0")
+    with opened(cluster.mnt / "run/shards/file", os.O_WRONLY) as fd:
+        os.write(fd, b"lost")
+    evict(cluster, "client1")
+    cluster.start("oss0")
+
+    # That makes the client forget the directories above the file.
+    (cluster.mnt2 / "run").rename(cluster.mnt2 / "moved")
+    assert not (cluster.mnt / "run").exists()
+    (cluster.mnt / "other").mkdir()
+    (cluster.mnt / "other").rename(cluster.mnt / "published")
+    with fails_with(errno.EIO):
+        (cluster.mnt / "moved").rename(cluster.mnt / "checkpoint")

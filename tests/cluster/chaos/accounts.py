@@ -5,6 +5,9 @@ docs/semantics.md promises the call's effect, the earlier values are struck out.
 """
 
 import contextlib
+import errno
+import faulthandler
+import mmap
 import os
 import random
 import stat
@@ -33,6 +36,17 @@ def opened_at(directory: int, name: str, flags: int = os.O_RDONLY) -> Iterator[i
         os.close(fd)
 
 
+def read_all(fd: int) -> bytes:
+    """A call that fails part of the way is short, and the next one has the error."""
+    return b"".join(iter(lambda: os.read(fd, MIB), b""))
+
+
+def write_all(fd: int, data: bytes, offset: int) -> None:
+    while data:
+        done = os.pwrite(fd, data, offset)
+        data, offset = data[done:], offset + done
+
+
 def look(directory: int, name: str) -> Value:
     try:
         seen = os.lstat(name, dir_fd=directory)
@@ -43,7 +57,7 @@ def look(directory: int, name: str) -> Value:
     with opened_at(directory, name) as fd:
         if stat.S_ISDIR(seen.st_mode):
             return {child: look(fd, child) for child in os.listdir(fd)}
-        return b"".join(iter(lambda: os.read(fd, MIB), b""))
+        return read_all(fd)
 
 
 def describe(value: Value) -> str:
@@ -95,8 +109,8 @@ class Account:
         if not self.turns:
             os.mkdir(self.name, dir_fd=parent)
         self.turns += 1
-        steps = [self._write, self._write, self._publish_file, self._publish_directory,
-                 self._make_or_remove, self._exchange, self._sync_names]
+        steps = [self._write, self._write, self._store, self._publish_file,
+                 self._publish_directory, self._make_or_remove, self._exchange, self._sync_names]
         with opened_at(parent, self.name) as self._dir:
             for step in self.rng.choices(steps, k=self.rng.randint(1, 4)):
                 step()
@@ -174,6 +188,32 @@ class Account:
         os.ftruncate(fd, size)
         self.values[name] = cut
 
+    def _store(self) -> None:
+        """In a process of its own, since a store to a dead client's file ends in SIGBUS."""
+        name, syncs = f"draft{self.rng.randrange(2)}", self.rng.random() < 0.6
+        if not isinstance(old := self._latest(name), bytes) or not old:
+            return
+        at = self.rng.randrange(len(old))
+        data = self._bytes()[:len(old) - at]
+        self._expect(name, old[:at] + data + old[at + len(data):])
+        if not (child := os.fork()):
+            status = errno.EINVAL
+            try:
+                faulthandler.disable()
+                with opened_at(self._dir, name, os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapped:
+                    mapped[at:at + len(data)] = data
+                    if syncs:
+                        mapped.flush()
+                status = 0
+            except OSError as error:
+                status = error.errno
+            finally:
+                os._exit(status)
+        if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+            raise OSError(status if status > 0 else errno.EFAULT, f"storing to {name} failed")
+        if syncs:
+            self._promise(name)
+
     def _put(self, directory: int, name: str, data: bytes) -> None:
         with opened_at(directory, name, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as fd:
             write_all(fd, data, 0)
@@ -226,10 +266,3 @@ class Account:
     def _sync_names(self) -> None:
         os.fsync(self._dir)
         self._promise(*(name for name in self.values if not name.startswith("draft")))
-
-
-def write_all(fd: int, data: bytes, offset: int) -> None:
-    """A write that fails after its first MiB is short, and the next one has the error."""
-    while data:
-        done = os.pwrite(fd, data, offset)
-        data, offset = data[done:], offset + done

@@ -13,10 +13,10 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from chaos.accounts import Account, Value, look, opened_at
+from chaos.accounts import Account, Value, look, opened_at, read_all, write_all
 from chaos.harm import Harm, Mark
 from chaos.records import Records
-from support import MIB, assert_same, opened, wait_for
+from support import assert_same, opened, wait_for
 
 TOP = "ledger"
 TURNS_PER_ACCOUNT = 4
@@ -158,7 +158,7 @@ class Ledger:
         if self._orphan:
             (fd, data, mark), self._orphan = self._orphan, None
             self._attempt(mark, self._home, lambda _: assert_same(
-                os.pread(fd, MIB, 0), data, "a removed file that is still open"))
+                read_all(fd), data, f"a removed file that is open on {mark.client}"))
             with contextlib.suppress(OSError):
                 os.close(fd)
             return
@@ -169,7 +169,7 @@ class Ledger:
 
         def write(home: int) -> None:
             with opened_at(home, name, os.O_WRONLY | os.O_CREAT) as fd:
-                os.write(fd, data)
+                write_all(fd, data, 0)
                 os.fsync(fd)
 
         def keep(home: int) -> None:
