@@ -193,31 +193,27 @@ static void await_other_readers(struct mount *mount)
 	pthread_rwlock_unlock(&mount->reading);
 }
 
-bool channel_interrupt_wait(struct mount *mount, uint64_t unique)
+void channel_interrupt_wait(struct mount *mount, uint64_t unique)
 {
-	bool found = false;
-
 	monitor_enter(&mount->monitor);
 	list_for_each(request, &mount->requests, struct request, in_mount) {
 		if (request->sort != CHANNEL_LOCK_WAITS || header_of(request)->unique != unique)
 			continue;
-		found = true;
 		request->interrupted = true;
 		if (request->fiber)
 			fiber_unpark(request->fiber);
 	}
 	monitor_leave(&mount->monitor);
-	return found;
 }
 
 /*
  * libfuse loses an interrupt that one loop dispatches before another has dispatched its request,
- * and the kernel sends no second one. Tells whether it was for a wait.
+ * and the kernel sends no second one. And it leaks one whose request it never sees.
  */
-static bool interrupt_wait(struct mount *mount, const struct fuse_interrupt_in *interrupt)
+static void interrupt_wait(struct mount *mount, const struct fuse_interrupt_in *interrupt)
 {
 	await_other_readers(mount);
-	return channel_interrupt_wait(mount, interrupt->unique);
+	channel_interrupt_wait(mount, interrupt->unique);
 }
 
 /* False if the mount ends before it has reached its MDS. */
@@ -250,8 +246,9 @@ static void dispatch(void *arg)
 		rights_admit(mount, (struct fuse_in_header *)request->bytes, request->reader->fd);
 
 	dispatching = request;
-	if (serving && (header_of(request)->opcode != FUSE_INTERRUPT ||
-			!interrupt_wait(mount, arguments_of(request))))
+	if (header_of(request)->opcode == FUSE_INTERRUPT)
+		interrupt_wait(mount, arguments_of(request));
+	else if (serving)
 		fuse_session_process_buf(mount->session, &buf);
 	dispatching = NULL;
 	deserters_end(&attendance);

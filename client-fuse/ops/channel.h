@@ -31,8 +31,8 @@ struct lock_extras {
 	const atomic_bool *interrupted;
 };
 struct lock_extras channel_lock_extras(void);
-/* Does what a signal does to the request of that number. Tells whether it is a wait for a lock. */
-bool channel_interrupt_wait(struct mount *mount, uint64_t unique);
+/* Does what a signal does to the request of that number, if it is a wait for a lock. */
+void channel_interrupt_wait(struct mount *mount, uint64_t unique);
 
 enum channel_sort {
 	CHANNEL_READS = 1 << 0,
