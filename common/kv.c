@@ -415,8 +415,10 @@ int kv_room(struct kv *kv, struct kv_room *room)
 static int run_compaction(void *arg)
 {
 	struct kv *kv = arg;
+	SCOPED(heap) char *mark = xasprintf("%s/" DAMAGE_MARK, kv->path);
 
-	headroom_compact(kv->headroom, kv->db);
+	if (!kv->damaged && access(mark, F_OK) != 0)
+		headroom_compact(kv->headroom, kv->db);
 	return 0;
 }
 

@@ -12,7 +12,7 @@
  * It also refuses one log that has lost nothing. When a sync fails, or the power does, the file may
  * have grown while some sectors of its last batch were never written, and read as zeros. Nobody was
  * told of that batch, so it is cut off here. kv_close ends the log with an empty batch, so after a
- * clean stop no damage to a real one can be mistaken for this.
+ * clean stop only damage that zeroes the log's very last sector can be mistaken for this.
  */
 #include "common/kv_log.h"
 
