@@ -120,7 +120,7 @@ static void place_all(Sheen__Layout *layout)
 	placement_arrange(&mds);
 	for (size_t i = 0; i < layout->n_components; i++) {
 		if (!component_has_objects(layout->components[i]))
-			fuzz_check(!placement_assign(&mds, layout->components[i]));
+			fuzz_check(!placement_force(&mds, layout->components[i]));
 	}
 	fuzz_check(layout_is_sound(layout));
 	check_arithmetic(layout);
