@@ -46,6 +46,7 @@ static const char *const seeds[] = {
 	"0 rename parent=1 name=f new_parent=1 new_name=s\n"
 	"0 change ino=2 set_mode=1 mode=0600\n"
 	"0 DISOWN ino=97\n"
+	"0 GLIMPSE ino=1000\n"
 	"0 remove parent=1 name=s\n"
 	"0 close ino=2\n",
 	BUSY "0 lock ino=1 kind=1 end=9 mode=2\n"

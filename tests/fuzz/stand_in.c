@@ -9,6 +9,7 @@
 
 #define FIRST_RESERVED 1000
 #define RESERVED 128
+#define MAP_AND_WINDOW "map=1 log_window=0x100000"
 
 #define LAYOUT                                                                                     \
 	"layout.components.end=0x20000 layout.components.stripe_size=0x10000 "                     \
@@ -125,7 +126,7 @@ static const char *rights_of(const struct lnet_request *request, uint64_t ino)
 
 static Sheen__InodeReply *answer_with_inodes(const struct lnet_request *request)
 {
-	Sheen__InodeReply *reply = make(&sheen__inode_reply__descriptor, "map=1");
+	Sheen__InodeReply *reply = make(&sheen__inode_reply__descriptor, MAP_AND_WINDOW);
 
 	if (request->opcode == OP_LOG) {
 		answer_log(reply, request->in);
@@ -186,7 +187,7 @@ static Sheen__MountReply *answer_mount(void)
 
 static Sheen__SessionReply *answer_renew(void)
 {
-	Sheen__SessionReply *reply = make(&sheen__session_reply__descriptor, "map=1");
+	Sheen__SessionReply *reply = make(&sheen__session_reply__descriptor, MAP_AND_WINDOW);
 
 	reply->ticket = tickets_seal(state.clients);
 	return reply;
