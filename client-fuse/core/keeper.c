@@ -241,10 +241,12 @@ static void keep_session(void *arg)
 
 	CORE_ENTER(core);
 	for (bool answered = true; !core->stopping && !core->left; answered = renew(core)) {
+		/* The timeout is the MDS's word, and may be next to nothing. */
+		uint64_t interval = max_u64(core->timeout / RENEWALS_PER_TIMEOUT, RETRY);
+
 		if (answered)
 			waitq_wait(&core->keeper_wanted,
-				   core->lease_until - core->timeout +
-					   core->timeout / RENEWALS_PER_TIMEOUT);
+				   core->lease_until - core->timeout + interval);
 		else
 			core_pause(core, RETRY);
 	}

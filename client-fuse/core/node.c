@@ -11,6 +11,9 @@
 #define LOOKUP_GRACE SEC
 #define MAX_ATTRIBUTE_AGE SEC
 #define RELEASE_BATCH 4096
+/* A recall may overtake a grant, which is then asked for again; but not so often in a row. */
+#define MAX_VOID_GRANTS 256
+#define VOID_GRANT_PAUSE (10 * MSEC)
 
 struct release {
 	struct list in_core;
@@ -304,7 +307,8 @@ static bool is_sound(struct core *core, const Sheen__InodeReply *reply,
 static void take_first(struct node *node, const Sheen__InodeState *state, struct node_call *call)
 {
 	if (state->grant && !state->grant->covered)
-		lease_accept(node, state->grant);
+		node->core->void_grants =
+			lease_accept(node, state->grant) ? 0 : node->core->void_grants + 1;
 	else if (state->grant && call->named)
 		lease_accept_cover(node, call->dir, state->grant);
 	if (call->attributes)
@@ -317,6 +321,9 @@ static void take_first(struct node *node, const Sheen__InodeState *state, struct
 
 MAY_WAIT int node_call(struct core *core, const struct caller *caller, struct node_call *call)
 {
+	if (core->void_grants >= MAX_VOID_GRANTS)
+		core_pause(core, VOID_GRANT_PAUSE);
+
 	SCOPED(message) Sheen__InodeReply *reply = NULL;
 	int err = session_call(core, caller, call->opcode, call->request, call->flags, &reply);
 

@@ -62,6 +62,7 @@ struct core {
 		sequence_floor; /* an older grant may concern an inode since recalled or released */
 	struct list releases;
 	bool releasing;
+	uint64_t void_grants; /* in a row */
 
 	/* directory.c */
 	struct list remembered;

@@ -1,4 +1,4 @@
-/* A client whose MDS answers with sound inodes that are not what it asked for. */
+/* A client whose MDS gives answers that are well formed, and wrong. */
 #include "client-fuse/core/core.h"
 #include "common/record.h"
 #include "proto/change.h"
@@ -6,8 +6,11 @@
 
 static const struct caller root;
 static struct key key;
+static uint64_t timeout;
+static unsigned renewals;
 /* What every call about an inode is answered with. */
 static Sheen__InodeState answer;
+static Sheen__Grant void_grant = SHEEN__GRANT__INIT;
 
 static MAY_WAIT int serve_mount(struct lnet_request *request)
 {
@@ -20,7 +23,7 @@ static MAY_WAIT int serve_mount(struct lnet_request *request)
 	ticket.secret = secret_seal(key.secret, key.secret, sealed);
 	reply.client = reply.epoch = 1;
 	reply.root = INODE_ROOT;
-	reply.timeout = 3600 * SEC;
+	reply.timeout = timeout;
 	reply.fs_uuid = ticket.name;
 	reply.rights = &rights;
 	reply.ticket = &ticket;
@@ -34,6 +37,7 @@ static MAY_WAIT int serve(struct lnet_request *request)
 
 	if (request->opcode == OP_MOUNT)
 		return serve_mount(request);
+	renewals += request->opcode == OP_RENEW;
 	reply.inodes = &first;
 	reply.n_inodes = 1;
 	return lnet_reply(request, request->opcode == OP_GETATTR ? &reply.base : NULL);
@@ -46,12 +50,19 @@ static MAY_WAIT int stat_root(struct core *core, uint64_t ino, mode_t mode, uint
 
 	sheen__inode_state__init(&answer);
 	answer.inode = inode;
+	answer.grant = &void_grant;
 	answer.pending_size = pending_size;
 	return core_getattr(core, &root, INODE_ROOT, &attributes);
 }
 
-static MAY_WAIT void ask(void *made)
+struct trial {
+	MAY_WAIT void (*check)(struct core *core);
+	struct core *core;
+};
+
+static MAY_WAIT void join_and_check(void *arg)
 {
+	struct trial *trial = arg;
 	static struct settings settings;
 	struct core_config config = { &settings, .fsname = "fs", .subdir = "", .name = "client" };
 
@@ -65,31 +76,66 @@ static MAY_WAIT void ask(void *made)
 	assert_int_equal(nid_list_parse(&config.mds, "127.0.0.1:0@tcp0", NULL), 0);
 	assert_int_equal(lnet_listen(net, &config.mds.at[0], NULL), 0);
 
-	struct core *core = *(struct core **)made = core_create(&config);
+	struct core *core = trial->core = core_create(&config);
 
 	core_open_lane(core);
 	assert_int_equal(core_join(core, NULL), 0);
-	assert_int_equal(stat_root(core, INODE_ROOT + 1, S_IFDIR, 0), -EIO);
-	assert_int_equal(stat_root(core, INODE_ROOT, S_IFDIR, 0), 0);
-	assert_int_equal(stat_root(core, INODE_ROOT, S_IFIFO, 0), -EIO);
-	assert_int_equal(stat_root(core, INODE_ROOT, S_IFDIR, UINT64_MAX), -EIO);
+	trial->check(core);
 	core_leave(core);
 	core_close_lane(core);
 	lnet_destroy(net);
 }
 
-static void another_inode_another_type_and_a_negative_size_are_errors(void **state)
+static void run_trial(uint64_t given_timeout, void (*check)(struct core *core))
 {
-	struct core *core = NULL;
+	struct trial trial = { .check = check };
 
-	support_run_in_loop(ask, &core);
-	core_destroy(core);
+	timeout = given_timeout;
+	support_run_in_loop(join_and_check, &trial);
+	core_destroy(trial.core);
+}
+
+static MAY_WAIT void ask_for_inodes(struct core *core)
+{
+	assert_int_equal(stat_root(core, INODE_ROOT + 1, S_IFDIR, 0), -EIO);
+	assert_int_equal(stat_root(core, INODE_ROOT, S_IFDIR, 0), 0);
+	assert_int_equal(stat_root(core, INODE_ROOT, S_IFIFO, 0), -EIO);
+	assert_int_equal(stat_root(core, INODE_ROOT, S_IFDIR, UINT64_MAX), -EIO);
+
+	/* Callers ask until they get a grant that holds, so the client has to slow them down. */
+	uint64_t began = clock_now();
+
+	for (int i = 0; i < 300; i++)
+		assert_int_equal(stat_root(core, INODE_ROOT, S_IFDIR, 0), 0);
+	assert_true(clock_now() - began >= 400 * MSEC);
+}
+
+static void wrong_inodes_are_errors_and_void_grants_slow_the_client(void **state)
+{
+	run_trial(3600 * SEC, ask_for_inodes);
+}
+
+static MAY_WAIT void count_renewals(struct core *core)
+{
+	uint64_t began = clock_now();
+
+	renewals = 0;
+	while (renewals < 10)
+		fiber_sleep(MSEC);
+	/* The first may have been on its way, and the second due. */
+	assert_true(clock_now() - began >= 300 * MSEC);
+}
+
+static void a_tiny_timeout_does_not_make_the_client_spin(void **state)
+{
+	run_trial(1, count_renewals);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(another_inode_another_type_and_a_negative_size_are_errors),
+		cmocka_unit_test(wrong_inodes_are_errors_and_void_grants_slow_the_client),
+		cmocka_unit_test(a_tiny_timeout_does_not_make_the_client_spin),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
