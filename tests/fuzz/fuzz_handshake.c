@@ -52,7 +52,8 @@ static void judge(const struct stream *stream)
 		keep_greeting(&true_ones[stream->variant], stream);
 	}
 	if (stream->tap.opened && !stream->tap.recording)
-		fuzz_check(starts_with(stream, &true_ones[0]) || starts_with(stream, &true_ones[1]));
+		fuzz_check(starts_with(stream, &true_ones[0]) ||
+			   starts_with(stream, &true_ones[1]));
 }
 
 static MAY_WAIT void scene(void *arg)
