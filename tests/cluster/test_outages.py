@@ -202,8 +202,8 @@ def test_lost_rdma_packets_are_a_pause(tmp_path, rng):
     site.mount("oss", site.format("oss", "ost0", "--ost", "--index=0", f"--mgsnode={nid}"))
     writer, reader = (site.mount(host, f"{nid}:/scratch") for host in ("client1", "client2"))
     for link in ("lossy1", "lossy2"):
-        run("tc", "qdisc", "add", "dev", link, "root", "tbf", "rate", "8mbit", "burst", "64k",
-            "limit", "32k")
+        run("tc", "qdisc", "add", "dev", link, "root", "tbf", "rate", "4mbit", "burst", "64k",
+            "limit", "100k")
     data = write_random(writer / "file", 2 * MIB, rng)
     assert_holds(reader / "file", data)
     report = run("tc", "-s", "qdisc", "show", "dev", "lossy1").stdout
