@@ -60,6 +60,12 @@ def look(directory: int, name: str) -> Value:
         return read_all(fd)
 
 
+def ends_in_zeros(value: Value) -> bool:
+    if isinstance(value, dict):
+        return any(map(ends_in_zeros, value.values()))
+    return isinstance(value, bytes) and value.endswith(b"\0")
+
+
 def describe(value: Value) -> str:
     if isinstance(value, bytes):
         return f"{len(value)} bytes with the sum {zlib.crc32(value):08x}"

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from chaos.accounts import Account, Value, look, opened_at, read_all, write_all
+from chaos.accounts import Account, Value, ends_in_zeros, look, opened_at, read_all, write_all
 from chaos.harm import Harm, Mark
 from chaos.records import Records
 from support import assert_same, opened, wait_for
@@ -85,7 +85,13 @@ class Ledger:
     def _look(self, mark: Mark, directory: str, name: str) -> list[Value]:
         """What the client sees there, or no value if it has an excuse."""
         seen: list[Value] = []
+        losses = [each.losses for each in self.harm.marks()]
         self._attempt(mark, directory, lambda parent: seen.append(look(parent, name)))
+        # Settling truncates an evicted writer's file, and a read that meets a truncation can find
+        # zeros past the end, as docs/semantics.md says. More records may follow those at once.
+        if losses != [each.losses for each in self.harm.marks()] and (
+                directory == "records" or any(map(ends_in_zeros, seen))):
+            return []
         self.tally["audits"] += len(seen)
         return [] if self.harm.excuses_old_bytes(mark) else seen
 
