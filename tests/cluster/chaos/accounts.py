@@ -210,6 +210,8 @@ class Account:
                     mapped[at:at + len(data)] = data
                     if syncs:
                         mapped.flush()
+                    # The first close hears of a failed write-back, and mmap ignores its own.
+                    os.close(os.dup(fd))
                 status = 0
             except OSError as error:
                 status = error.errno
