@@ -96,7 +96,8 @@ bool lease_accept(struct node *node, const Sheen__Grant *grant)
 	if (grant->sequence <= node->recalled)
 		return false;
 	node->held = true;
-	node->attributes |= grant->attributes;
+	/* A grant on a directory comes with no record. */
+	node->attributes |= grant->attributes && node->record;
 	node->directory.leased |= grant->names;
 	if (grant->owned && node->record)
 		take_ownership(node);

@@ -30,6 +30,17 @@ static MAY_WAIT int serve_mount(struct lnet_request *request)
 	return lnet_reply(request, &reply.base);
 }
 
+static MAY_WAIT int serve_readdir(struct lnet_request *request)
+{
+	Sheen__ReaddirReply reply = SHEEN__READDIR_REPLY__INIT;
+	Sheen__Grant grant = SHEEN__GRANT__INIT;
+
+	grant.sequence = 1;
+	grant.attributes = true;
+	reply.grant = &grant;
+	return lnet_reply(request, &reply.base);
+}
+
 static MAY_WAIT int serve(struct lnet_request *request)
 {
 	Sheen__InodeReply reply = SHEEN__INODE_REPLY__INIT;
@@ -37,6 +48,8 @@ static MAY_WAIT int serve(struct lnet_request *request)
 
 	if (request->opcode == OP_MOUNT)
 		return serve_mount(request);
+	if (request->opcode == OP_READDIR)
+		return serve_readdir(request);
 	renewals += request->opcode == OP_RENEW;
 	reply.inodes = &first;
 	reply.n_inodes = 1;
@@ -115,6 +128,19 @@ static void wrong_inodes_are_errors_and_void_grants_slow_the_client(void **state
 	run_trial(3600 * SEC, ask_for_inodes);
 }
 
+static MAY_WAIT void list_and_stat(struct core *core)
+{
+	SCOPED(message) Sheen__ReaddirReply *page = NULL;
+
+	assert_int_equal(core_readdir(core, &root, INODE_ROOT, 0, &page), 0);
+	assert_int_equal(stat_root(core, INODE_ROOT, S_IFDIR, 0), 0);
+}
+
+static void attributes_that_never_came_are_not_leased(void **state)
+{
+	run_trial(3600 * SEC, list_and_stat);
+}
+
 static MAY_WAIT void count_renewals(struct core *core)
 {
 	uint64_t began = clock_now();
@@ -135,6 +161,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(wrong_inodes_are_errors_and_void_grants_slow_the_client),
+		cmocka_unit_test(attributes_that_never_came_are_not_leased),
 		cmocka_unit_test(a_tiny_timeout_does_not_make_the_client_spin),
 	};
 
