@@ -266,10 +266,10 @@ static const struct rule {
 	MAY_WAIT int (*check_squashed)(struct check *check);
 	bool changes;
 } rules[] = {
-	[FUSE_LOOKUP] = { check_lookup },
-	[FUSE_OPEN] = { check_open },
-	[FUSE_OPENDIR] = { check_open },
-	[FUSE_GETXATTR] = { check_getxattr },
+	[FUSE_LOOKUP] = { check_lookup, false },
+	[FUSE_OPEN] = { check_open, false },
+	[FUSE_OPENDIR] = { check_open, false },
+	[FUSE_GETXATTR] = { check_getxattr, false },
 	[FUSE_CREATE] = { check_create, true },
 	[FUSE_MKNOD] = { check_mknod, true },
 	[FUSE_MKDIR] = { check_new_name, true },
