@@ -93,6 +93,16 @@ uint64_t cli_size(const char *flag, const char *text, uint64_t least, uint64_t m
 	return size;
 }
 
+uint64_t cli_duration(const char *flag, const char *text, uint64_t least, uint64_t most)
+{
+	uint64_t time;
+
+	if (text_parse_duration(text, &time) || time < least || time > most)
+		cli_usage_error("%s takes a time from %" PRIu64 "ms to %" PRIu64 "s, not '%s'",
+				flag, least / MSEC, most / SEC, text);
+	return time;
+}
+
 int cli_finish(int err, const struct error *error)
 {
 	bool lost = fflush(stdout) != 0 || ferror(stdout);

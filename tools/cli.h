@@ -33,6 +33,8 @@ void cli_expect_arguments(int argc, char **argv, int count, const char *what);
 /* The value of @flag, or else wrong usage. A number may be hexadecimal, after 0x. */
 uint64_t cli_number(const char *flag, const char *text, uint64_t least, uint64_t most);
 uint64_t cli_size(const char *flag, const char *text, uint64_t least, uint64_t most);
+/* The bounds are whole milliseconds and whole seconds. */
+uint64_t cli_duration(const char *flag, const char *text, uint64_t least, uint64_t most);
 
 _Noreturn void cli_usage_error(const char *format, ...) PRINTF(1, 2);
 _Noreturn void cli_print_version(void);

@@ -11,7 +11,7 @@
 #include "common/base.h"
 
 struct mount_info {
-	char point[PATH_MAX];
+	char point[PATH_MAX], source[PATH_MAX];
 	bool is_point;	/* the path asked about is the mount point itself */
 	bool is_client; /* a Sheen client */
 	pid_t daemon;	/* as given to mounts_record, or 0 */

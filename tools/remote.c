@@ -24,8 +24,18 @@ static void run_in_fiber(void *arg)
 int remote_run(const struct key *key, int (*step)(struct lnet *, void *, struct error *), void *arg,
 	       struct error *error)
 {
+	return remote_run_bulk(key, NULL, step, arg, error);
+}
+
+int remote_run_bulk(const struct key *key, struct buf_pool *pool,
+		    int (*step)(struct lnet *, void *, struct error *), void *arg,
+		    struct error *error)
+{
 	struct settings settings;
-	struct run run = { .config.settings = &settings, .step = step, .arg = arg, .error = error };
+	struct run run = { .config = { .settings = &settings, .pool = pool },
+			   .step = step,
+			   .arg = arg,
+			   .error = error };
 	struct loop *loop;
 
 	settings_defaults(&settings);
