@@ -5,6 +5,7 @@
 # make fuzz       run each libFuzzer target for SECONDS=60, or ONLY=name; SECONDS=0 runs fixed inputs
 # make lint       check format and style, and build with WERROR=1
 # make bench      measure against four other file systems; ONLY=, SYSTEMS= and ROUNDS= select
+#                 ONLY=scaleout,delay,many,aged,crowd,mmap,torch: see docs/testing.md
 # make install    honours PREFIX and DESTDIR, as does `make uninstall`
 # make deps       install all that building, testing and linting need, to work offline afterwards
 #
@@ -37,8 +38,10 @@ BASE := $(call library,lnet proto common)
 PROGRAMS := $(addprefix $(BUILD)/bin/,sheen sheen-mds sheen-oss mkfs.sheen mount.sheen umount.sheen)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/tests/%,$(wildcard tests/fuzz/fuzz_*.c))
+BENCH_PROGRAMS := $(addprefix $(BUILD)/tests/bench_,stream files crowd)
 
-.PHONY: all unit-tests fuzzers deps run stop test soak fuzz lint checkers bench install uninstall clean
+.PHONY: all unit-tests fuzzers bench-programs deps run stop test soak fuzz lint checkers bench \
+	install uninstall clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
@@ -46,6 +49,7 @@ FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/tests/%,$(wildcard tests/fuzz/fuzz
 all: $(PROGRAMS)
 unit-tests: $(UNIT_TESTS)
 fuzzers: $(FUZZERS)
+bench-programs: $(BENCH_PROGRAMS)
 
 $(GENERATED) $(GENERATED:.c=.h) &: $(PROTOS)
 	@mkdir -p $(BUILD)/gen
@@ -74,7 +78,10 @@ $(BUILD)/bin/sheen: $(call tool,sheen) $(call library,mds) $(BASE)
 $(BUILD)/bin/mkfs.sheen: $(call tool,mkfs) $(call library,mds oss) $(BASE)
 $(BUILD)/bin/mount.sheen: $(call tool,mount) $(call library,client-fuse) $(BASE)
 $(BUILD)/bin/umount.sheen: $(call tool,umount) $(BASE)
-$(PROGRAMS):
+$(BUILD)/tests/bench_stream: $(call objects,tests/bench/stream.c) $(BASE)
+$(BUILD)/tests/bench_files: $(call objects,tests/bench/files.c) $(BASE)
+$(BUILD)/tests/bench_crowd: $(call objects,tests/bench/crowd.c) $(call library,client-fuse) $(BASE)
+$(PROGRAMS) $(BENCH_PROGRAMS):
 	@mkdir -p $(@D)
 	@echo "LINK $@"
 	@$(LINK) -o $@ $^ $(LIBS)
@@ -158,12 +165,15 @@ lint:
 	@scripts/deps build lint
 	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/lint WERROR=1 checkers
 
-checkers: all unit-tests
+checkers: all unit-tests bench-programs
 	@scripts/lint $(PREPROCESS) $(WARNINGS)
 
+comma := ,
+WITHOUT_PEERS := idle scaleout delay many aged crowd mmap torch
 bench:
-	@scripts/deps build bench peers
-	@$(MAKE) $(PARALLEL) all
+	@scripts/deps build bench \
+		$(if $(filter-out $(WITHOUT_PEERS),$(subst $(comma), ,$(or $(ONLY),all))),peers)
+	@$(MAKE) $(PARALLEL) all bench-programs
 	@/usr/bin/python3 -B tests/bench/bench.py --bin $(BUILD)/bin $(if $(ONLY),--only $(ONLY)) \
 		$(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(SYSTEMS),--systems $(SYSTEMS))
 

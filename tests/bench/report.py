@@ -1,7 +1,11 @@
 """Turns the runs of a benchmark into a table: which results count, medians, and ratios."""
 
+import operator
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from statistics import median
+
+from scale_groups import GROUPS
 
 SHEEN = "sheen"
 MIN_PEERS = 3
@@ -26,8 +30,27 @@ TARGETS = {
     "small_unlink": 2.0,
     "empty_create": 2.0,
 }
-# Rows of Sheen alone, and what each must stay under.
-LIMITS = {"local_up": 3, "idle_cpu": 1, "mds_pause": 2, "oss_pause": 2}
+# Rows of Sheen alone, by pattern, and the bound of each.
+LIMITS = {
+    "local_up": ("<", 3),
+    "idle_cpu": ("<", 1),
+    "mds_pause": ("<", 2),
+    "oss_pause": ("<", 2),
+    "scaleout_*_share": (">=", 90),
+    "delay_*_share": (">=", 80),
+    "many_*_share": (">=", 70),
+    "many_mds_restart": ("<", 5),
+    "many_mds_memory": ("<", 1024),
+    "many_client_memory": ("<", 512),
+    "aged_*_share": (">=", 70),
+    "crowd_evictions": ("<=", 0),
+    "crowd_*_memory": ("<=", 1024),
+    "mmap_touch_share": (">=", 50),
+    "torch_import_ratio": ("<=", 2),
+}
+COMPARISONS = {"<": operator.lt, "<=": operator.le, ">=": operator.ge}
+# A delay of 1 ms each way. If messages took turns at it, no more than 2 reads would overlap.
+MIN_ROUND_TRIP, MIN_OVERLAP = 2, 4
 
 
 @dataclass
@@ -48,7 +71,19 @@ class Run:
             return "data was lost" if f"{row}_lost" in values else "it was not read back"
         if row == "write_fsync" and values.get("write_fsync_flushes", 0) < MIN_FLUSHES:
             return "fsync did not reach the disk"
+        if fnmatch(row, "delay_*_share"):
+            if values.get("delay_round_trip", 0) < MIN_ROUND_TRIP:
+                return "messages were not delayed"
+            if values.get("delay_overlap", 0) < MIN_OVERLAP:
+                return "delayed messages waited for each other"
+        if row.startswith("crowd_") and "crowd_leave" not in values:
+            return "the crowd did not finish"
         return ""
+
+    def is_small(self, group: str) -> bool:
+        """Whether it ran a group of scale.py below the size for which the targets are set."""
+        size = self.rows().get(f"{group}_size")
+        return size is not None and size[0] < GROUPS[group].full
 
 
 @dataclass
@@ -69,6 +104,9 @@ def figures(runs: list[Run], row: str) -> dict[str, Figure]:
         counted = [run for run in reached if not run.objection(row)]
         if reached:
             value = median(run.rows()[row][0] for run in counted or reached)
+            # One round with an eviction is one too many, finished or not.
+            if row == "crowd_evictions":
+                value = max(run.rows()[row][0] for run in reached)
             found[system] = Figure(value, bool(counted))
     return found
 
@@ -87,9 +125,13 @@ def ratio(runs: list[Run], row: str) -> float | None:
 
 def verdict(runs: list[Run], row: str) -> list[str]:
     """The columns for ratio, target and whether that is met."""
-    if row in LIMITS:
-        met = figures(runs, row)[SHEEN].value < LIMITS[row]
-        return ["", f"< {LIMITS[row]}", "met" if met else "missed"]
+    for pattern, (sign, bound) in LIMITS.items():
+        if fnmatch(row, pattern):
+            ours = figures(runs, row)[SHEEN]
+            word = "met" if COMPARISONS[sign](ours.value, bound) else "missed"
+            if any(run.is_small(row.split("_")[0]) for run in runs):
+                word = f"({word})"
+            return ["", f"{sign} {bound}", word if ours.counts else ""]
     if row not in TARGETS:
         return ["", "", ""]
     times = ratio(runs, row)
@@ -114,6 +156,8 @@ def render(runs: list[Run]) -> str:
                   for run in runs if row in run.rows() and run.objection(row)]
     if any(row in TARGETS and ratio(runs, row) is None for row in units):
         notes.append(f"A ratio needs {MIN_PEERS} measured peers, and results that count.")
+    notes += [f"{name} ran below {group.variable}={group.full}, so its verdicts do not count."
+              for name, group in GROUPS.items() if any(run.is_small(name) for run in runs)]
 
     widths = [max(map(len, column)) for column in zip(*table)]
     lines = ["  ".join([cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])]).rstrip()

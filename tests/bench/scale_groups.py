@@ -1,0 +1,24 @@
+"""The groups of scale.py: their sizes, and how long they may take."""
+
+from typing import NamedTuple
+
+TORCH_PREFIX_VARIABLE = "SHEEN_TORCH_PREFIX"
+
+
+class Group(NamedTuple):
+    variable: str  # of make or of the environment; it replaces the full size
+    unit: str
+    full: int  # the size for which the targets are set
+    least: int
+    minutes: int
+
+
+GROUPS = {
+    "scaleout": Group("SCALEOUT_MIB", "MiB/OST", 256, 2, 15),
+    "delay": Group("DELAY_MIB", "MiB", 2048, 4, 20),
+    "many": Group("MANY_FILES", "files", 10_000_000, 100, 180),
+    "aged": Group("AGED_MIB", "MiB", 16384, 256, 60),
+    "crowd": Group("CROWD_CLIENTS", "clients", 2000, 2, 60),
+    "mmap": Group("MMAP_MIB", "MiB", 2048, 1, 15),
+    "torch": Group("TORCH_IMPORTS", "imports", 7, 1, 20),
+}
