@@ -15,6 +15,7 @@
 #include "client-fuse/ops/channel.h"
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/kernel_cache.h"
+#include "client-fuse/ops/kernel_names.h"
 #include "common/checksum.h"
 #include "common/log.h"
 #include "common/loop.h"
@@ -320,7 +321,8 @@ static int run(struct server *server, struct loop *loop)
 		.name = name,
 		.namesake_lives = name_is_taken(claim, name),
 		.no_access_times = hasmntopt(&options, "noatime") || hasmntopt(&options, "ro"),
-		.hooks = { mount, kernel_cache_drop_attributes, kernel_cache_drop_data },
+		.hooks = { mount, kernel_cache_drop_attributes, kernel_cache_drop_data,
+			   kernel_names_drop },
 	});
 	loop_set_polling(loop, mount->settings->net_polling);
 	loop_run(loop, run_first_loop, server);
@@ -329,6 +331,7 @@ static int run(struct server *server, struct loop *loop)
 		fuse_session_unmount(mount->session);
 		fuse_session_destroy(mount->session);
 	}
+	kernel_names_free(mount);
 	core_destroy(mount->core);
 	return server->err;
 }
@@ -360,6 +363,7 @@ int mount_serve(const struct mount_config *config, struct error *error)
 	monitor_init(&mount->monitor);
 	list_init(&mount->page_locks);
 	list_init(&mount->handles);
+	list_init(&mount->removals);
 	waitq_init(&mount->changed);
 	waitq_init(&server.leaving);
 

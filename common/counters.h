@@ -26,8 +26,10 @@
 	X(oss_flushes, "Flushes of data files.") \
 	X(oss_commits, "Flushes of the index.") \
 	X(checksum_errors, "Blocks whose checksum did not match.") \
+	X(client_kernel_requests, "Requests read from the kernel.") \
 	X(client_read_calls, "Reads sent to OSTs.") \
 	X(client_write_calls, "Writes sent to OSTs.") \
+	X(client_files_fetched_ahead, "Small files fetched before anybody read them.") \
 	X(client_slowed_writes, "Writes delayed because earlier ones were over a second old.") \
 	X(client_logged_changes, "Changes made through the log, with no wait for the MDS.") \
 	X(client_mds_calls, "Calls to the MDS, but for renewals.")

@@ -49,8 +49,10 @@ typedef char setting_text[512];
 	  "Threads that serve a mount; 0 is one for every four CPUs, up to eight.") \
 	X(client, cache_size, size, "256M", "32M", "1T", \
 	  "Memory for read-ahead and write-behind. RDMA locks it.") \
+	X(client, cached_inodes, number, "100000", "0", "1000000000", \
+	  "Unused inodes that a mount keeps, beside the kernel's directories and cached files.") \
 	X(client, cached_names, number, "500000", "0", "1000000000", \
-	  "Entries of listings, and absent names, that a mount remembers.") \
+	  "Names that a mount remembers without an inode: listed, absent or dropped ones.") \
 	X(client, read_ahead, size, "16M", "0", "4G", \
 	  "How far ahead of a sequential reader to fetch, at most.") \
 	X(client, write_behind, size, "64M", "1M", "64G", \

@@ -99,6 +99,14 @@ void pin_cleanup(struct pin *pin)
 	pin->inode = NULL;
 }
 
+void pins_cleanup(struct pins *pins)
+{
+	for (size_t i = 0; i < pins->count; i++)
+		if (pins->at[i])
+			inode_put(pins->mds, pins->at[i]);
+	free(pins->at);
+}
+
 static struct inode *add_new(struct mds *mds, uint64_t ino, uint32_t mode, uint64_t now)
 {
 	struct inode *inode = add_to_cache(mds, ino);

@@ -35,6 +35,13 @@ MAY_WAIT int pin_inode(struct pin *pin, struct mds *mds, uint64_t ino);
 /* Leaves it empty. */
 void pin_cleanup(struct pin *pin);
 
+/* For SCOPED(pins): inodes that are pinned, or NULL, in an array from malloc. */
+struct pins {
+	struct mds *mds;
+	struct inode **at;
+	size_t count;
+};
+void pins_cleanup(struct pins *pins);
 /* Whether it is in memory, or being looked for. */
 bool inode_is_cached(struct mds *mds, uint64_t ino);
 /* A new inode, pinned and not yet saved. @ino is 0 for any number, or one that is not cached. */

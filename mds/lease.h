@@ -12,8 +12,10 @@
  * it, and those that do become its ordinary holders.
  *
  * Whoever makes a directory owns it and all that it makes there, and changes these through its
- * log. The first use by another client, or any claim, ends that for good once the log has landed.
- * Since ownership is given only at birth, taking it back needs no claim.
+ * log. The first use by another client, or any claim, ends that once the log has landed. A client
+ * that alone keeps changing a directory may come to own it, and then those of its files that nobody
+ * else holds. Ownership is given only while no other handler is using the inode or waiting for it,
+ * so taking it back needs no claim.
  *
  * A claim is a handler's own exclusive lease. Recalls and grants of ranges are made under it, and
  * nobody else is granted attributes while it lasts. Handlers claim in the order of inode numbers.
@@ -28,17 +30,22 @@
 #include "common/ranges.h"
 #include "mds/session.h"
 
+struct inode;
+
 struct lease {
 	struct tree_node node; /* ino */
 	unsigned references;   /* holders, claims, cuts and waiters */
 	struct mutex claim;
 	struct list holders, cachers, writers, coverers;
 	struct holder *owner;
+	unsigned disowning;	/* handlers that wait for an owner's log */
 	bool uncovered;		/* no directory lease covers it */
 	uint64_t recalled_at;	/* when attributes were last recalled */
 	unsigned recall_streak; /* and how often before, with no pause */
 	uint64_t last_changer;
-	uint64_t collided_at; /* when ranges last collided */
+	uint64_t changes_in_a_row;	   /* by that one */
+	uint64_t ownable_at, owning_pause; /* the pause doubles while others keep taking it back */
+	uint64_t collided_at;		   /* when ranges last collided */
 	bool contended;
 	bool orphan;
 	uint64_t truncations;
@@ -96,9 +103,14 @@ void lease_unclaim(struct mds *mds, struct lease *lease);
 
 /* These need the claim, and spare what @asker holds. */
 MAY_WAIT int lease_recall_attributes(struct mds *mds, struct lease *lease, struct session *asker);
-/* The same for a directory, in which @count names are about to change. */
-MAY_WAIT int lease_recall_names(struct mds *mds, struct lease *lease, struct session *asker,
-				ProtobufCBinaryData *names, size_t count);
+/* The same, and says what is about to change. */
+struct impending {
+	ProtobufCBinaryData *names; /* of a directory */
+	size_t name_count;
+	bool only_adding, new_owner; /* as in a Recall */
+};
+MAY_WAIT int lease_recall_for(struct mds *mds, struct lease *lease, struct session *asker,
+			      struct impending change);
 MAY_WAIT int lease_recall_writers(struct mds *mds, struct lease *lease, struct session *asker);
 /* Takes the range from others, and waits until the file is settled and cut. */
 MAY_WAIT int lease_make_way(struct mds *mds, struct lease *lease, struct session *asker,
@@ -135,7 +147,14 @@ bool lease_cover(struct mds *mds, uint64_t dir, struct session *session, const S
 MAY_WAIT int lease_uncover(struct mds *mds, struct lease *lease);
 
 /* For an inode that was just made. */
-void lease_grant_ownership(struct mds *mds, struct holder *holder, bool directory);
+void lease_grant_ownership(struct holder *holder, bool directory);
+/* Has the owner of @dir own @child too, if it can. The caller has pinned that once. */
+bool lease_own_child(struct mds *mds, uint64_t dir, struct session *session,
+		     const struct inode *child, Sheen__Grant *grant);
+/* Takes a directory from all others for @session, if that is worth it. Needs its claim. */
+MAY_WAIT bool lease_take_over(struct mds *mds, struct lease *lease, const struct inode *dir,
+			      struct session *session);
+bool lease_is_owned_by(struct mds *mds, uint64_t ino, const struct session *session);
 /* Ends the ownership of anybody but @spared, which may be NULL. */
 MAY_WAIT int lease_disown(struct mds *mds, uint64_t ino, const struct session *spared);
 /* Has every owner send what it has logged so far. */

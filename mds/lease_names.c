@@ -6,6 +6,9 @@
 #include "mds/inode.h"
 #include "mds/lease.h"
 
+#define MAX_OWNING_PAUSE (64 * SEC)
+#define OWNING_PATIENCE (50 * MSEC)
+
 bool lease_grant_names(struct mds *mds, uint64_t dir, struct session *session, Sheen__Grant *grant)
 {
 	const struct lease *lease = lease_find(mds, dir);
@@ -33,19 +36,61 @@ static bool is_quiet(const struct lease *lease)
 	return true;
 }
 
+/* Whether it is a file that the lease on @dir could speak for. */
+static bool is_only_in(const Sheen__Inode *child, uint64_t dir)
+{
+	return !S_ISDIR(child->mode) && child->n_links == 1 && child->links[0]->parent == dir &&
+	       !child->restored;
+}
+
 bool lease_cover(struct mds *mds, uint64_t dir, struct session *session, const Sheen__Inode *child)
 {
 	struct lease *lease = lease_find(mds, child->ino);
 
-	if (S_ISDIR(child->mode) || child->n_links != 1 || child->links[0]->parent != dir)
-		return false;
-	if (child->restored)
+	if (!is_only_in(child, dir))
 		return false;
 	if (lease && (!is_quiet(lease) || lease_find_holder(mds, child->ino, session)))
 		return false;
 	if (lease)
 		lease->uncovered = false;
 	lease_set_coverer(lease_find_holder(mds, dir, session));
+	return true;
+}
+
+bool lease_is_owned_by(struct mds *mds, uint64_t ino, const struct session *session)
+{
+	const struct lease *lease = lease_find(mds, ino);
+
+	return lease && lease->owner && lease->owner->session == session;
+}
+
+static bool is_unused_by_others(struct mds *mds, const struct inode *file,
+				const struct session *session)
+{
+	const struct lease *lease = lease_find(mds, file->node.key);
+
+	return file->pins == 1 && (!lease || (lease->references == 1 && !lease->dead_count &&
+					      lease_find_holder(mds, file->node.key, session)));
+}
+
+bool lease_own_child(struct mds *mds, uint64_t dir, struct session *session,
+		     const struct inode *child, Sheen__Grant *grant)
+{
+	const Sheen__Inode *record = child->record;
+
+	if (!lease_is_owned_by(mds, dir, session) || !is_only_in(record, dir) ||
+	    lease_is_owned_by(mds, record->ino, session) ||
+	    !is_unused_by_others(mds, child, session))
+		return false;
+
+	struct holder *holder = lease_hold(mds, record->ino, session);
+
+	/* This takes the place of any cover that it had. */
+	ranges_add(&holder->readable, RANGE_ALL);
+	lease_grant_ownership(holder, false);
+	grant->end = RANGE_END;
+	grant->owned = grant->attributes = true;
+	grant->sequence = holder->sequence = ++mds->sequence;
 	return true;
 }
 
@@ -65,6 +110,21 @@ static void adopt_covered(const struct notice *notice)
 	lease_set_cacher(holder);
 }
 
+static int note_yield(const struct notice *notice, const Sheen__YieldReply *reply)
+{
+	struct holder *holder =
+		lease_find_holder(notice->mds, notice->message.ino, notice->session);
+
+	if (reply->busy)
+		return -EBUSY;
+	if (holder) {
+		holder->names = false;
+		list_remove(&holder->as_cacher);
+		list_remove(&holder->as_coverer);
+	}
+	return 0;
+}
+
 static MAY_WAIT int send_notice(void *arg)
 {
 	SCOPED(heap) struct notice *notice = arg;
@@ -76,8 +136,10 @@ static MAY_WAIT int send_notice(void *arg)
 	if (!err && uncovers && ((Sheen__UncoverReply *)call.reply)->covered &&
 	    !notice->session->ended)
 		adopt_covered(notice);
-	if (!err)
-		message_free(call.reply);
+	SCOPED(message) void *reply = err ? NULL : call.reply;
+
+	if (!err && notice->opcode == OP_YIELD)
+		err = note_yield(notice, reply);
 	session_put(notice->session);
 	return err == -ESHUTDOWN ? 0 : err;
 }
@@ -122,11 +184,56 @@ MAY_WAIT int lease_uncover(struct mds *mds, struct lease *lease)
 	return err;
 }
 
-void lease_grant_ownership(struct mds *mds, struct holder *holder, bool directory)
+void lease_grant_ownership(struct holder *holder, bool directory)
 {
 	holder->names = directory;
 	lease_set_cacher(holder);
 	lease_set_owner(holder->lease, holder);
+}
+
+static MAY_WAIT int make_others_yield(struct mds *mds, struct lease *lease,
+				      const struct session *session)
+{
+	struct group group;
+
+	group_init(&group, 0);
+	list_for_each(holder, &lease->holders, struct holder, in_lease)
+		if (holder->session != session &&
+		    (!list_empty(&holder->as_cacher) || !list_empty(&holder->as_coverer)))
+			start_notice(mds, &group, holder->session, OP_YIELD, lease->node.key);
+	return group_join(&group);
+}
+
+/* Each try costs the others all that they have cached of the directory. */
+static void put_off_owning(struct lease *lease)
+{
+	uint64_t now = clock_now();
+	bool again = lease->owning_pause && now < lease->ownable_at + MAX_OWNING_PAUSE;
+
+	lease->owning_pause = again ? min_u64(2 * lease->owning_pause, MAX_OWNING_PAUSE) : SEC;
+	lease->ownable_at = now + lease->owning_pause;
+}
+
+MAY_WAIT bool lease_take_over(struct mds *mds, struct lease *lease, const struct inode *dir,
+			      struct session *session)
+{
+	if (lease->last_changer != session->node.key ||
+	    lease->changes_in_a_row < OPS_CHANGES_TO_OWN || clock_now() < lease->ownable_at ||
+	    !dir->record->nlink)
+		return false;
+	put_off_owning(lease);
+	if (make_others_yield(mds, lease, session))
+		return false;
+	/* Handlers that began earlier get no lease while it is claimed, and soon end. */
+	for (uint64_t until = clock_now() + OWNING_PATIENCE;
+	     dir->pins > 1 && clock_now() < until && mds_pause(mds, MSEC);)
+		continue;
+	if (session->ended || dir->pins > 1 || lease->disowning ||
+	    !list_empty(&lease->claim.waiters.waiters))
+		return false;
+	lease->recalled_at = lease->recall_streak = 0;
+	lease_grant_ownership(lease_hold(mds, lease->node.key, session), true);
+	return true;
 }
 
 MAY_WAIT int lease_disown(struct mds *mds, uint64_t ino, const struct session *spared)
@@ -137,11 +244,13 @@ MAY_WAIT int lease_disown(struct mds *mds, uint64_t ino, const struct session *s
 	if (!lease || !lease->owner || lease->owner->session == spared)
 		return 0;
 	lease->references++;
+	lease->disowning++;
 	group_init(&group, 0);
 	start_notice(mds, &group, lease->owner->session, OP_DISOWN, ino);
 
 	int err = group_join(&group);
 
+	lease->disowning--;
 	if (!err)
 		lease_set_owner(lease, NULL);
 	lease_put(mds, lease);

@@ -12,24 +12,31 @@
 /* How long a new component waits for full OSTs to get the space of removed files back. */
 #define PLACEMENT_PATIENCE (5 * SEC)
 #define PLACEMENT_POLL (20 * MSEC)
+/* Of the inodes in one reply, before the counts of their objects are added. */
+#define MAX_COMMITTED_BYTES (256 * KIB)
 
-/* Pins a file that the client may write: somewhere, or with @whole everywhere. */
-static MAY_WAIT int pin_for_writer(struct txn *txn, uint64_t ino, bool whole, struct inode **inode)
+/* That the client may write the file: somewhere, or with @whole everywhere. */
+static int check_writer(const struct txn *txn, const struct inode *inode, bool whole)
 {
-	int err = txn_pin(txn, ino, inode);
+	int err = txn_check(txn);
 
-	if (!err)
-		err = txn_check(txn);
 	if (err)
 		return err;
 
-	const struct holder *holder = lease_find_holder(txn->mds, ino, txn->session);
+	const struct holder *holder = lease_find_holder(txn->mds, inode->node.key, txn->session);
 
-	if (!S_ISREG((*inode)->record->mode))
+	if (!S_ISREG(inode->record->mode))
 		return -EINVAL;
 	if (!holder || !holder->writable.count)
 		return -ENOLCK;
 	return whole && !ranges_cover(&holder->writable, RANGE_ALL) ? -ENOLCK : 0;
+}
+
+static MAY_WAIT int pin_for_writer(struct txn *txn, uint64_t ino, bool whole, struct inode **inode)
+{
+	int err = txn_pin(txn, ino, inode);
+
+	return err ? err : check_writer(txn, *inode, whole);
 }
 
 static bool is_cramped(struct mds *mds, const struct inode *inode, uint64_t offset)
@@ -78,22 +85,19 @@ MAY_WAIT int mds_extend(struct txn *txn, const void *message)
 	return 0;
 }
 
-MAY_WAIT int mds_commit(struct txn *txn, const void *message)
+static int check_commit(const Sheen__Inode *record, const Sheen__Commit *in)
 {
-	const Sheen__Commit *in = message;
-	struct inode *inode;
-	int err = pin_for_writer(txn, in->ino, false, &inode);
-
-	if (err)
-		return err;
-
-	Sheen__Inode *record = inode->record;
-
 	if (in->size > STRIPE_MAX_FILE_SIZE || !time_is_valid(in->mtime))
 		return -EINVAL;
 	for (size_t i = 0; i < in->n_written; i++)
 		if (!usage_component_of(record, in->written[i]->object))
 			return -EINVAL;
+	return 0;
+}
+
+static void apply_commit(struct mds *mds, struct inode *inode, const Sheen__Commit *in)
+{
+	Sheen__Inode *record = inode->record;
 
 	for (size_t i = 0; i < in->n_written; i++) {
 		const Sheen__ObjectId *object = in->written[i]->object;
@@ -105,11 +109,53 @@ MAY_WAIT int mds_commit(struct txn *txn, const void *message)
 	record->size = max_u64(record->size, in->size);
 	record->data_version++;
 	if (in->lost)
-		lease_unsettle(txn->mds, lease_find(txn->mds, in->ino));
+		lease_unsettle(mds, lease_find(mds, in->ino));
 	if (in->mtime)
 		time_apply_write(record->mtime, record->ctime, in->mtime);
-	inode_save(txn->mds, inode);
+	inode_save(mds, inode);
+}
+
+MAY_WAIT int mds_commit(struct txn *txn, const void *message)
+{
+	const Sheen__Commit *in = message;
+	struct inode *inode;
+	int err = pin_for_writer(txn, in->ino, false, &inode);
+
+	if (!err)
+		err = check_commit(inode->record, in);
+	if (err)
+		return err;
+	apply_commit(txn->mds, inode, in);
 	txn_report(txn, inode);
+	return 0;
+}
+
+MAY_WAIT int mds_commit_many(struct txn *txn, const void *message)
+{
+	const Sheen__CommitMany *in = message;
+	SCOPED(pins) struct pins files = { .mds = txn->mds };
+	size_t bytes = 0;
+	int err = 0;
+
+	if (in->n_commits > OPS_MAX_COMMITS)
+		return -EINVAL;
+	files.at = xcalloc(in->n_commits + 1, sizeof(void *));
+	while (!err && files.count < in->n_commits) {
+		uint64_t ino = in->commits[files.count]->ino;
+
+		err = inode_get(txn->mds, ino, &files.at[files.count++]);
+	}
+	for (size_t i = 0; !err && i < files.count; i++) {
+		err = check_writer(txn, files.at[i], false);
+		if (!err)
+			err = check_commit(files.at[i]->record, in->commits[i]);
+		bytes += sheen__inode__get_packed_size(files.at[i]->record);
+	}
+	if (err || bytes > MAX_COMMITTED_BYTES)
+		return err ? err : -E2BIG;
+	for (size_t i = 0; i < files.count; i++)
+		apply_commit(txn->mds, files.at[i], in->commits[i]);
+	txn_reply_with_inodes(txn, files.at, files.count);
 	return 0;
 }
 

@@ -72,7 +72,9 @@ MAY_WAIT int mds_setattr(struct txn *txn, const void *message)
 	if (!err && (in->mtime || attributes_add_privileges(in)))
 		err = lease_recall_writers(txn->mds, lease, txn->session);
 	if (!err)
-		err = lease_recall_attributes(txn->mds, lease, txn->session);
+		err = lease_recall_for(
+			txn->mds, lease, txn->session,
+			(struct impending){ .new_owner = in->set_uid || in->set_gid });
 	if (!err)
 		err = mds_report_current(txn, inode);
 	if (err)
@@ -152,13 +154,14 @@ static MAY_WAIT int claim_for_layout(struct txn *txn, const Sheen__SetLayout *in
 	struct lease *lease;
 	int err = txn_claim(txn, in->ino, &lease, inode);
 
-	/* A file in a log gets the root's default when it lands. */
+	if (!err && S_ISDIR((*inode)->record->mode))
+		err = lease_recall_attributes(txn->mds, lease, NULL);
+	/* A file in a log gets the root's default when it lands, and may have been made knowing it.
+	 */
 	if (!err && in->ino == INODE_ROOT)
 		err = lease_collect_logs(txn->mds);
-	if (err)
+	if (err || S_ISDIR((*inode)->record->mode))
 		return err;
-	if (S_ISDIR((*inode)->record->mode))
-		return lease_recall_attributes(txn->mds, lease, txn->session);
 	if (!S_ISREG((*inode)->record->mode) || !in->layout)
 		return -EINVAL;
 

@@ -2,6 +2,8 @@
  * Applies a client's log. Each entry runs the handler of its change, and lands in one batch with
  * the note that it has. Nothing here waits for a recall, since recalls wait for this.
  */
+#include <sys/stat.h>
+
 #include "mds/numbers.h"
 #include "mds/service.h"
 
@@ -26,6 +28,22 @@ MAY_WAIT int mds_reserve(struct txn *txn, const void *message)
 	txn_reply(txn, &reply.base);
 	txn_await_journal(txn);
 	return 0;
+}
+
+MAY_WAIT int mds_own(struct txn *txn, const void *message)
+{
+	const Sheen__Getattr *in = message;
+	struct lease *lease;
+	struct inode *dir;
+	int err = txn_claim(txn, in->ino, &lease, &dir);
+
+	if (!err && (!S_ISDIR(dir->record->mode) || in->ino == INODE_ROOT))
+		err = -EINVAL;
+	if (err)
+		return err;
+	txn->grant.owned = lease_take_over(txn->mds, lease, dir, txn->session);
+	txn_report(txn, dir);
+	return txn_check(txn);
 }
 
 static MAY_WAIT int run_change(struct txn *step)
@@ -74,20 +92,12 @@ static MAY_WAIT int apply(struct txn *txn, const Sheen__LogEntry *entry, uint64_
 	return 0;
 }
 
-/* The inodes of a reply, pinned. */
+/* The inodes of a reply. */
 struct touched {
-	struct mds *mds;
+	struct pins *pins;
 	uint64_t stamp;
-	struct inode **inodes;
-	size_t count, bytes;
+	size_t bytes;
 };
-
-static void touched_cleanup(struct touched *touched)
-{
-	for (size_t i = 0; i < touched->count; i++)
-		inode_put(touched->mds, touched->inodes[i]);
-	free(touched->inodes);
-}
 
 static MAY_WAIT int add_touched(struct touched *touched, const Sheen__LogEntry *entry)
 {
@@ -95,7 +105,7 @@ static MAY_WAIT int add_touched(struct touched *touched, const Sheen__LogEntry *
 		return -EINVAL;
 	for (size_t i = 0; i < entry->n_inos; i++) {
 		struct inode *inode;
-		int err = inode_get(touched->mds, entry->inos[i], &inode);
+		int err = inode_get(touched->pins->mds, entry->inos[i], &inode);
 
 		/* A repeat may come after the client has let go. */
 		if (err == -ESTALE)
@@ -103,41 +113,26 @@ static MAY_WAIT int add_touched(struct touched *touched, const Sheen__LogEntry *
 		if (err)
 			return err;
 		if (inode->in_reply == touched->stamp) {
-			inode_put(touched->mds, inode);
+			inode_put(touched->pins->mds, inode);
 			continue;
 		}
 		inode->in_reply = touched->stamp;
-		touched->inodes[touched->count++] = inode;
+		touched->pins->at[touched->pins->count++] = inode;
 		touched->bytes += sheen__inode__get_packed_size(inode->record);
 	}
 	return 0;
 }
 
-static void reply_with(struct txn *txn, const struct touched *touched, uint64_t logged)
-{
-	SCOPED(heap) Sheen__InodeState *states = xcalloc(touched->count + 1, sizeof(*states));
-	SCOPED(heap) Sheen__InodeState **pointers = xcalloc(touched->count + 1, sizeof(void *));
-	Sheen__InodeReply reply = SHEEN__INODE_REPLY__INIT;
-
-	for (size_t i = 0; i < touched->count; i++) {
-		sheen__inode_state__init(pointers[i] = &states[i]);
-		states[i].inode = touched->inodes[i]->record;
-	}
-	reply.inodes = pointers;
-	reply.n_inodes = touched->count;
-	reply.logged = logged;
-	txn_reply(txn, &reply.base);
-}
-
 static MAY_WAIT int apply_all(struct txn *txn, const Sheen__Log *in)
 {
-	SCOPED(touched) struct touched touched = { txn->mds, .stamp = ++txn->mds->sequence };
+	SCOPED(pins) struct pins pins = { .mds = txn->mds };
+	struct touched touched = { &pins, .stamp = ++txn->mds->sequence };
 	size_t done = 0;
 
 	if (!in->first || !in->n_entries || in->n_entries > OPS_MAX_LOG_ENTRIES ||
 	    in->first > UINT64_MAX - in->n_entries)
 		return -EINVAL;
-	touched.inodes = xcalloc(in->n_entries * TXN_MAX_CLAIMS, sizeof(void *));
+	pins.at = xcalloc(in->n_entries * TXN_MAX_CLAIMS, sizeof(void *));
 	for (; done < in->n_entries && touched.bytes < REPLY_BUDGET; done++) {
 		uint64_t number = in->first + done;
 		int err = number > txn->session->record->logged
@@ -149,7 +144,8 @@ static MAY_WAIT int apply_all(struct txn *txn, const Sheen__Log *in)
 		if (err)
 			return err;
 	}
-	reply_with(txn, &touched, in->first + done - 1);
+	txn_reply_with_inodes(txn, pins.at, pins.count);
+	((Sheen__InodeReply *)txn->reply)->logged = in->first + done - 1;
 	return 0;
 }
 

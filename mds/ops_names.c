@@ -1,4 +1,4 @@
-/* Calls about names. The client's kernel has checked permissions. */
+/* Calls that change names. The client's kernel has checked permissions. */
 #include <sys/stat.h>
 
 #include "mds/dir.h"
@@ -8,101 +8,9 @@
 #include "mds/service.h"
 #include "proto/attributes.h"
 
-#define READDIR_PAGE 1024
-
 static bool is_directory(const struct inode *inode)
 {
 	return inode && S_ISDIR(inode->record->mode);
-}
-
-/* Sets *child to NULL if the name is absent. */
-static MAY_WAIT int find_child(struct txn *txn, const Sheen__Lookup *in, struct inode **child)
-{
-	uint64_t ino, gone = 0;
-	int err;
-
-	/* With no claim, the file may be replaced and destroyed between the two reads. */
-	do {
-		*child = NULL;
-		err = dir_find(txn->mds, in->parent, in->name, &ino);
-		if (err || !ino)
-			return err;
-		if (ino == gone)
-			return -EIO;
-		gone = ino;
-		err = txn_pin(txn, ino, child);
-	} while (err == -ESTALE);
-	return err;
-}
-
-/* What was read of a directory may be cached if no name has changed since the reading began. */
-static bool grant_names(struct txn *txn, const struct inode *dir, uint64_t changes_before,
-			Sheen__Grant *grant)
-{
-	return dir->name_changes == changes_before &&
-	       lease_grant_names(txn->mds, dir->node.key, txn->session, grant);
-}
-
-MAY_WAIT int mds_lookup(struct txn *txn, const void *message)
-{
-	const Sheen__Lookup *in = message;
-	struct inode *dir, *child;
-	int err = txn_pin_directory(txn, in->parent, &dir);
-
-	if (err)
-		return err;
-
-	uint64_t changes = dir->name_changes;
-
-	err = find_child(txn, in, &child);
-	if (err)
-		return err;
-
-	/* If the name changes while the writers are asked, its recall is newer than this grant. */
-	bool named = grant_names(txn, dir, changes, &txn->directory);
-
-	if (!child)
-		return 0;
-	if (!named || in->hold || !lease_cover(txn->mds, in->parent, txn->session, child->record))
-		return mds_report_current(txn, child);
-	txn->grant.covered = true;
-	txn->grant.sequence = txn->directory.sequence;
-	txn_report(txn, child);
-	return 0;
-}
-
-MAY_WAIT int mds_readdir(struct txn *txn, const void *message)
-{
-	const Sheen__Readdir *in = message;
-	SCOPED(rows) struct rows rows = { 0 };
-	Sheen__ReaddirReply reply = SHEEN__READDIR_REPLY__INIT;
-	struct inode *dir;
-	int err = txn_pin_directory(txn, in->ino, &dir);
-
-	if (err)
-		return err;
-
-	uint64_t changes = dir->name_changes;
-
-	journal_wait(&txn->mds->journal, dir->position);
-	err = dir_list(txn->mds, in->ino, in->cookie, READDIR_PAGE, &rows);
-	if (err)
-		return err;
-
-	SCOPED(heap) Sheen__DirectoryEntry *entries = xcalloc(rows.count + 1, sizeof(*entries));
-	SCOPED(heap) Sheen__DirectoryEntry **pointers = xcalloc(rows.count + 1, sizeof(void *));
-
-	for (size_t i = 0; i < rows.count; i++) {
-		entries[i] = dir_entry_of(&rows.at[i]);
-		pointers[i] = &entries[i];
-	}
-	reply.entries = pointers;
-	reply.n_entries = rows.count;
-	reply.end = rows.count < READDIR_PAGE;
-	reply.parent = inode_parent(dir->record);
-	reply.grant = grant_names(txn, dir, changes, &txn->directory) ? &txn->directory : NULL;
-	txn_reply(txn, &reply.base);
-	return 0;
 }
 
 static struct inode *make_inode(struct txn *txn, const Sheen__Create *in, const struct inode *dir,
@@ -116,8 +24,13 @@ static struct inode *make_inode(struct txn *txn, const Sheen__Create *in, const 
 	change_inherit_default(child, parent);
 	if (S_ISREG(child->mode)) {
 		child->layout = placement_default(parent->layout, root->record->layout);
+		Sheen__Component *first = child->layout->components[0];
+
 		/* With no OST yet an empty file can still be made; writing tries again. */
-		placement_assign(txn->mds, child->layout->components[0]);
+		if (txn->entry && txn->entry->target)
+			placement_start_on(txn->mds, first, txn->entry->target);
+		else
+			placement_assign(txn->mds, first);
 	}
 	return inode;
 }
@@ -164,7 +77,7 @@ MAY_WAIT int mds_create(struct txn *txn, const void *message)
 		lease_grant_range(mds, holder, RANGE_ALL, true, &txn->grant);
 	txn->grant.owned = txn->entry || (is_directory(child) && !txn->request->who->root_squash);
 	if (txn->grant.owned)
-		lease_grant_ownership(mds, holder, is_directory(child));
+		lease_grant_ownership(holder, is_directory(child));
 	return 0;
 }
 
@@ -200,20 +113,55 @@ MAY_WAIT int mds_link(struct txn *txn, const void *message)
 	return 0;
 }
 
+/* A directory that was taken over may have some. */
+static bool has_other_holders(struct txn *txn, const struct inode *owned)
+{
+	const struct list *holders = &lease_find(txn->mds, owned->node.key)->holders;
+
+	return holders->next != holders->prev;
+}
+
+/*
+ * Reads names with no claim, and tells whether that shows them as they all were at one moment. A
+ * client that hears of a name drops its kernel's entry, and a working directory there loses its
+ * path. So a change that is bound to fail is found out first.
+ */
+static MAY_WAIT bool glance_at(struct txn *txn, struct name *names, size_t count)
+{
+	uint64_t changes[2];
+	bool whole = !txn->entry;
+
+	for (size_t i = 0; whole && i < count; i++) {
+		whole = !txn_pin_directory(txn, names[i].parent, &names[i].dir);
+		changes[i] = whole ? names[i].dir->name_changes : 0;
+		whole = whole &&
+			!txn_pin_child(txn, names[i].parent, names[i].text, &names[i].child);
+	}
+	for (size_t i = 0; whole && i < count; i++)
+		whole = changes[i] == names[i].dir->name_changes;
+	return whole;
+}
+
 static void unlink_name(struct txn *txn, const struct name *name)
 {
 	dir_remove(txn->mds, name->dir, name->text, name->child);
 	room_note_freed(txn->mds, 2 * name->text.len);
 	txn_save(txn, name->child, false);
 	if (!name->child->record->nlink)
-		orphan_add(txn->mds, name->child, !txn->entry);
+		orphan_add(txn->mds, name->child,
+			   !txn->entry || has_other_holders(txn, name->child));
 }
 
 MAY_WAIT int mds_remove(struct txn *txn, const void *message)
 {
 	const Sheen__Remove *in = message;
 	struct name name = { .parent = in->parent, .text = in->name };
-	int err = txn_claim_names(txn, &name, 1, true, 0);
+	int err = in->directory && glance_at(txn, &name, 1) && name.child
+			  ? change_check_removal(name.child->record, true)
+			  : 0;
+
+	if (!err)
+		err = txn_claim_names(txn, &name, 1, true, 0);
 
 	if (!err)
 		err = name.child ? change_check_removal(name.child->record, in->directory)
@@ -280,6 +228,23 @@ static MAY_WAIT int check_rename(struct txn *txn, const Sheen__Rename *in, const
 	return err ? err : txn_check(txn);
 }
 
+static MAY_WAIT int foresee_refusal(struct txn *txn, const Sheen__Rename *in, struct name *names)
+{
+	if (in->exchange)
+		return in->no_replace ? -EINVAL : 0;
+	if (!glance_at(txn, names, 2) || !names[0].child || !names[1].child)
+		return 0;
+	if (in->no_replace)
+		return -EEXIST;
+	/* Moving a directory under itself is an error of its own, which takes claims to find. */
+	if (names[0].child == names[1].child ||
+	    (in->parent != in->new_parent && names[0].child->record->nlink > 2))
+		return 0;
+	return names[0].child == names[1].dir
+		       ? 0
+		       : change_check_removal(names[1].child->record, is_directory(names[0].child));
+}
+
 MAY_WAIT int mds_rename(struct txn *txn, const void *message)
 {
 	const Sheen__Rename *in = message;
@@ -287,7 +252,10 @@ MAY_WAIT int mds_rename(struct txn *txn, const void *message)
 				{ .parent = in->new_parent, .text = in->new_name } };
 	const struct name *from = &names[0], *to = &names[1];
 	struct mds *mds = txn->mds;
-	int err = in->exchange && in->no_replace ? -EINVAL : claim_for_rename(txn, names);
+	int err = foresee_refusal(txn, in, names);
+
+	if (!err)
+		err = claim_for_rename(txn, names);
 
 	if (!err)
 		err = check_rename(txn, in, from, to);

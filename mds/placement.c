@@ -2,7 +2,6 @@
 
 #include "common/stripe.h"
 
-#define DEFAULT_STRIPE_SIZE MIB
 /* So that an inode, and the report of its layout, stays small enough to travel whole. */
 #define MAX_STRIPES_IN_ALL 8000
 /* A target's turn costs this much credit, and the emptiest targets earn as much each round. */
@@ -81,7 +80,7 @@ static int accept_component(struct mds *mds, const Sheen__Component *wish, uint6
 {
 	sheen__component__init(out);
 	out->end = wish->end;
-	out->stripe_size = wish->stripe_size ? wish->stripe_size : DEFAULT_STRIPE_SIZE;
+	out->stripe_size = wish->stripe_size ? wish->stripe_size : INODE_STRIPE_SIZE;
 	out->stripe_count = wish->stripe_count;
 	if (!out->stripe_count)
 		out->stripe_count = (int32_t)max_u64(min_u64(wish->n_indexes, INT32_MAX), 1);
@@ -144,7 +143,7 @@ Sheen__Layout *placement_default(const Sheen__Layout *directory, const Sheen__La
 	for (size_t i = 0; i < ARRAY_SIZE(built_in); i++) {
 		sheen__component__init(&components[i]);
 		components[i].end = built_in[i].end;
-		components[i].stripe_size = DEFAULT_STRIPE_SIZE;
+		components[i].stripe_size = INODE_STRIPE_SIZE;
 		components[i].stripe_count = built_in[i].count;
 		pointers[i] = &components[i];
 	}
@@ -273,7 +272,8 @@ bool placement_is_cramped(const struct mds *mds, const Sheen__Component *compone
 	return missing && met_full;
 }
 
-int placement_force(struct mds *mds, Sheen__Component *component)
+/* @first is 0, or the OST of the first stripe. */
+static int place(struct mds *mds, Sheen__Component *component, uint32_t first)
 {
 	size_t count = stripes_wanted(mds, component);
 
@@ -282,7 +282,11 @@ int placement_force(struct mds *mds, Sheen__Component *component)
 
 	component->targets = xcalloc(count, sizeof(*component->targets));
 	choose_as_wished(mds, component, count);
-	if (!component->n_targets)
+	bool wished = component->n_targets;
+
+	if (!wished && first)
+		component->targets[component->n_targets++] = first;
+	if (!wished)
 		choose_in_rotation(mds, component, count);
 
 	free(component->indexes);
@@ -293,6 +297,34 @@ int placement_force(struct mds *mds, Sheen__Component *component)
 	component->written.len = (component->n_targets + 7) / 8;
 	component->written.data = xcalloc(component->written.len, 1);
 	return 0;
+}
+
+int placement_force(struct mds *mds, Sheen__Component *component)
+{
+	return place(mds, component, 0);
+}
+
+void placement_start_on(struct mds *mds, Sheen__Component *component, uint32_t first)
+{
+	place(mds, component, map_find(mds, first) ? first : 0);
+}
+
+/* None once an OST is full, for then the first write to a file may have to wait for removals. */
+size_t placement_offer(struct mds *mds, uint32_t *targets)
+{
+	size_t size = mds->rotation_size, count = 0;
+
+	for (size_t i = 0; i < size && count < OPS_MAX_OFFERED; i++) {
+		struct ost *ost = mds->rotation[mds->rotation_cursor++ % size];
+
+		if (suits(mds, ost, PASS_UP) && !placement_has_room(ost)) {
+			mds->rotation_cursor -= i + 1;
+			return 0;
+		}
+		if (suits(mds, ost, PASS_WEIGHTED))
+			targets[count++] = ost->node.key;
+	}
+	return count;
 }
 
 void placement_assign(struct mds *mds, Sheen__Component *component)

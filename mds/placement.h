@@ -20,5 +20,10 @@ bool placement_is_cramped(const struct mds *mds, const Sheen__Component *compone
 
 /* Gives a component its objects, in the open batch. -ENOSPC if there is no OST at all. */
 int placement_force(struct mds *mds, Sheen__Component *component);
-/* The same, unless it is cramped: the first write will ask, and that can wait for removals. */
+/* Lists up to OPS_MAX_OFFERED OSTs whose turn it is, for files that a client starts by itself. */
+size_t placement_offer(struct mds *mds, uint32_t *targets);
+/* As placement_force, for a client that has chosen the @first OST from such a list. */
+void placement_start_on(struct mds *mds, Sheen__Component *component, uint32_t first);
+/* As placement_force, unless it is cramped: the first write will ask, and that can wait for
+ * removals. */
 void placement_assign(struct mds *mds, Sheen__Component *component);

@@ -94,8 +94,8 @@ bool lease_is_fought_over(const struct lease *lease)
 	return lease->recall_streak >= MAX_RECALL_STREAK && lease_was_just_recalled(lease);
 }
 
-MAY_WAIT int lease_recall_names(struct mds *mds, struct lease *lease, struct session *asker,
-				ProtobufCBinaryData *names, size_t count)
+MAY_WAIT int lease_recall_for(struct mds *mds, struct lease *lease, struct session *asker,
+			      struct impending change)
 {
 	int err = lease_uncover(mds, lease);
 
@@ -116,8 +116,10 @@ MAY_WAIT int lease_recall_names(struct mds *mds, struct lease *lease, struct ses
 		Sheen__Recall *recall = start_recall(mds, &group, holder);
 
 		recall->attributes = true;
-		recall->names = names;
-		recall->n_names = count;
+		recall->names = change.names;
+		recall->n_names = change.name_count;
+		recall->only_adding = change.only_adding;
+		recall->new_owner = change.new_owner;
 		recall->all_names = all_names;
 		contested = true;
 	}
@@ -128,13 +130,14 @@ MAY_WAIT int lease_recall_names(struct mds *mds, struct lease *lease, struct ses
 				: 1;
 		lease->recalled_at = clock_now();
 	}
+	lease->changes_in_a_row = changer == lease->last_changer ? lease->changes_in_a_row + 1 : 1;
 	lease->last_changer = changer;
 	return group_join(&group);
 }
 
 MAY_WAIT int lease_recall_attributes(struct mds *mds, struct lease *lease, struct session *asker)
 {
-	return lease_recall_names(mds, lease, asker, NULL, 0);
+	return lease_recall_for(mds, lease, asker, (struct impending){ 0 });
 }
 
 MAY_WAIT int lease_recall_writers(struct mds *mds, struct lease *lease, struct session *asker)

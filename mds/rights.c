@@ -166,12 +166,13 @@ static MAY_WAIT int check_acquire(struct txn *txn, const Sheen__Acquire *in)
 static MAY_WAIT int check(struct txn *txn, const void *in)
 {
 	const Sheen__Remove *remove = in;
+	const Sheen__Readdir *readdir = in;
 
 	switch (txn->request->opcode) {
 	case OP_LOOKUP:
 		return check_access(txn, ((const Sheen__Lookup *)in)->parent, X_OK);
 	case OP_READDIR:
-		return check_access(txn, ((const Sheen__Readdir *)in)->ino, R_OK);
+		return check_access(txn, readdir->ino, readdir->inodes ? R_OK | X_OK : R_OK);
 	case OP_ACQUIRE:
 		return check_acquire(txn, in);
 	case OP_CREATE:
@@ -191,6 +192,7 @@ static MAY_WAIT int check(struct txn *txn, const void *in)
 	/* An entry of a log cannot be refused, for the client has acted on it. */
 	case OP_LOG:
 	case OP_RESERVE:
+	case OP_OWN:
 		return -EPERM;
 	case OP_RECLAIM:
 		return claims(in, false) ? -EPERM : 0;

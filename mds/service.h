@@ -12,15 +12,17 @@ typedef MAY_WAIT int service_handler(struct txn *txn, const void *message);
 
 /* mds/ops_cluster.c */
 service_handler mds_register, mds_status, mds_mount, mds_renew, mds_unmount, mds_reclaim;
+/* mds/ops_lookup.c */
+service_handler mds_lookup, mds_readdir;
 /* mds/ops_names.c */
-service_handler mds_lookup, mds_readdir, mds_create, mds_link, mds_remove, mds_rename;
+service_handler mds_create, mds_link, mds_remove, mds_rename;
 /* mds/ops_inodes.c */
 service_handler mds_getattr, mds_setattr, mds_access, mds_sync, mds_acquire, mds_release,
 	mds_set_layout, mds_default_layout;
 /* mds/ops_log.c */
-service_handler mds_log, mds_reserve;
+service_handler mds_log, mds_reserve, mds_own;
 /* mds/ops_files.c */
-service_handler mds_extend, mds_commit, mds_truncate, mds_punch;
+service_handler mds_extend, mds_commit, mds_commit_many, mds_truncate, mds_punch;
 /* mds/ops_xattrs.c */
 service_handler mds_set_xattr;
 /* mds/ops_locks.c */

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "mds/dir.h"
+#include "mds/placement.h"
 #include "mds/room.h"
 
 struct txn txn_begin(struct lnet_request *request, const Sheen__Context *context)
@@ -53,6 +54,26 @@ MAY_WAIT int txn_pin_directory(struct txn *txn, uint64_t ino, struct inode **out
 	if (!S_ISDIR((*out)->record->mode))
 		return -ENOTDIR;
 	return (*out)->record->nlink ? 0 : -ENOENT;
+}
+
+MAY_WAIT int txn_pin_child(struct txn *txn, uint64_t dir, ProtobufCBinaryData name,
+			   struct inode **child)
+{
+	uint64_t ino, gone = 0;
+	int err;
+
+	/* With no claim, the file may be replaced and destroyed between the two reads. */
+	do {
+		*child = NULL;
+		err = dir_find(txn->mds, dir, name, &ino);
+		if (err || !ino)
+			return err;
+		if (ino == gone)
+			return -EIO;
+		gone = ino;
+		err = txn_pin(txn, ino, child);
+	} while (err == -ESTALE);
+	return err;
 }
 
 struct inode *txn_create_inode(struct txn *txn, uint32_t mode)
@@ -120,7 +141,7 @@ MAY_WAIT int txn_claim(struct txn *txn, uint64_t ino, struct lease **lease, stru
 
 /* Recalls the attributes of @ino, and those of the names that lie in it. */
 static MAY_WAIT int claim_for_names(struct txn *txn, uint64_t ino, const struct name *names,
-				    size_t count)
+				    size_t count, bool only_adding)
 {
 	ProtobufCBinaryData within[2];
 	size_t found = 0;
@@ -131,7 +152,11 @@ static MAY_WAIT int claim_for_names(struct txn *txn, uint64_t ino, const struct 
 	for (size_t i = 0; i < count; i++)
 		if (names[i].parent == ino)
 			within[found++] = names[i].text;
-	return err ? err : lease_recall_names(txn->mds, lease, txn->session, within, found);
+	return err ? err
+		   : lease_recall_for(txn->mds, lease, txn->session,
+				      (struct impending){ .names = within,
+							  .name_count = found,
+							  .only_adding = only_adding });
 }
 
 /* The least of @inos that is greater than @last, or 0. */
@@ -179,7 +204,7 @@ MAY_WAIT int txn_claim_names(struct txn *txn, struct name *names, size_t count, 
 				      : change_check_name(names[i].text);
 		}
 		for (uint64_t ino = 0; !err && (ino = next_in_order(inos, ARRAY_SIZE(inos), ino));)
-			err = claim_for_names(txn, ino, names, count);
+			err = claim_for_names(txn, ino, names, count, !children);
 		for (size_t i = 0; !err && i < count; i++)
 			err = read_name(txn, &names[i], children ? &inos[i] : NULL);
 	} while (err == -EAGAIN);
@@ -205,6 +230,21 @@ void txn_save(struct txn *txn, struct inode *inode, bool modified)
 void txn_reply(struct txn *txn, const ProtobufCMessage *reply)
 {
 	txn->reply = message_copy(reply);
+}
+
+void txn_reply_with_inodes(struct txn *txn, struct inode *const *inodes, size_t count)
+{
+	SCOPED(heap) Sheen__InodeState *states = xcalloc(count + 1, sizeof(*states));
+	SCOPED(heap) Sheen__InodeState **pointers = xcalloc(count + 1, sizeof(void *));
+	Sheen__InodeReply reply = SHEEN__INODE_REPLY__INIT;
+
+	for (size_t i = 0; i < count; i++) {
+		sheen__inode_state__init(pointers[i] = &states[i]);
+		states[i].inode = inodes[i]->record;
+	}
+	reply.inodes = pointers;
+	reply.n_inodes = count;
+	txn_reply(txn, &reply.base);
 }
 
 Sheen__InodeReply *txn_build_reply(struct txn *txn)
@@ -241,8 +281,12 @@ void txn_add_grants(struct txn *txn, Sheen__InodeReply *reply)
 
 	reply->map = mds->super->map;
 	reply->log_window = room_log_window(mds);
+	if (opcode == OP_LOG || txn->grant.owned) {
+		reply->offered = xcalloc(OPS_MAX_OFFERED, sizeof(*reply->offered));
+		reply->n_offered = placement_offer(mds, reply->offered);
+	}
 	if (!reply->n_inodes || txn->session->ended || opcode == OP_REMOVE || opcode == OP_RENAME ||
-	    opcode == OP_LOG)
+	    opcode == OP_LOG || opcode == OP_COMMIT_MANY)
 		return;
 
 	Sheen__InodeState *state = reply->inodes[0];

@@ -54,6 +54,9 @@ uint64_t txn_time(const struct txn *txn);
  * inode. */
 MAY_WAIT int txn_pin(struct txn *txn, uint64_t ino, struct inode **out);
 MAY_WAIT int txn_pin_directory(struct txn *txn, uint64_t ino, struct inode **out);
+/* Sets *child to NULL if the name is absent. */
+MAY_WAIT int txn_pin_child(struct txn *txn, uint64_t dir, ProtobufCBinaryData name,
+			   struct inode **child);
 struct inode *txn_create_inode(struct txn *txn, uint32_t mode);
 
 /* Claims and pins one inode, and recalls nothing. */
@@ -74,6 +77,7 @@ void txn_save(struct txn *txn, struct inode *inode, bool modified);
 /* Puts the inode in the reply. The client becomes a holder of the first. */
 void txn_report(struct txn *txn, struct inode *inode);
 void txn_reply(struct txn *txn, const ProtobufCMessage *reply);
+void txn_reply_with_inodes(struct txn *txn, struct inode *const *inodes, size_t count);
 /* Makes the reply wait for every change so far. */
 void txn_await_journal(struct txn *txn);
 

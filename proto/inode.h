@@ -11,6 +11,8 @@
 /* Each link is listed in the inode, which travels whole. */
 #define INODE_MAX_LINKS 1000
 #define INODE_MAX_GONE 32
+/* The stripe size of a layout that names none. */
+#define INODE_STRIPE_SIZE ((uint64_t)1 << 20)
 
 /* Listings start at 0, and "." and ".." have the cookies below this one. */
 #define INODE_FIRST_COOKIE 3

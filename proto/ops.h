@@ -21,6 +21,11 @@
 #define OPS_PIECE_ALIGN 4096
 /* The most entries of a log in one call. */
 #define OPS_MAX_LOG_ENTRIES 512
+/* The most files in one commit, and the most OSTs offered for new files. */
+#define OPS_MAX_COMMITS 256
+#define OPS_MAX_OFFERED 16
+/* A client may own a directory after so many changes of its own in a row. */
+#define OPS_CHANGES_TO_OWN 16
 /* A call that has run out of space waits for some this much longer than mds.client_timeout. */
 #define OPS_ROOM_PATIENCE (5 * SEC)
 
@@ -71,6 +76,8 @@
 	X(FIND,           58, find,               find_reply,     false) \
 	X(BACKUP,         59, backup,             backup_reply,   false) \
 	X(MAKE_ROOM,      60, make_room,          make_room_reply, true) \
+	X(OWN,            61, getattr,            inode_reply,    false) \
+	X(COMMIT_MANY,    62, commit_many,        inode_reply,    true) \
 	X(RECALL,         64, recall,             empty,          false) \
 	X(GLIMPSE,        65, glimpse,            glimpse_reply,  true) \
 	X(LOCK_NOTICE,    66, lock_notice,        lock_notice_reply, true) \
@@ -78,6 +85,7 @@
 	X(DISOWN,         71, notice,             empty,          false) \
 	X(GIVE_BACK,      72, give_back,          give_back_reply, true) \
 	X(FLUSH,          73, notice,             empty,          false) \
+	X(YIELD,          74, notice,             yield_reply,    false) \
 	X(WRITE,          96, write,              write_reply,    false) \
 	X(READ,           97, read,               read_reply,     false) \
 	X(CUT,            98, cut,                cut_reply,      false) \

@@ -3,6 +3,10 @@
 #include "common/stripe.h"
 
 #define SMALL_FILE (128 * KIB)
+/* Files are fetched ahead into no less room than this, so that calls are full. */
+#define LEAST_BATCH (4 * MIB)
+/* After this, what was fetched ahead gives way to another directory's files. */
+#define FORAGE_LIFETIME (2 * SEC)
 
 struct place cache_locate(const struct node *node, uint64_t offset)
 {
@@ -32,14 +36,24 @@ struct place cache_locate(const struct node *node, uint64_t offset)
 			       .dense = dense };
 }
 
+/* Of small files: what has been read, and then what was fetched ahead. */
+static struct chunk *least_wanted(struct core *core)
+{
+	struct list *list =
+		list_empty(&core->kept_chunks) ? &core->foraged_chunks : &core->kept_chunks;
+
+	return list_first(list, struct chunk, in_list);
+}
+
 MAY_WAIT struct buf *cache_alloc(struct core *core, size_t size)
 {
 	struct buf *buf = buf_try_alloc(core->config.pool, size);
 
 	while (!buf && !core->stopping) {
-		struct list *clean =
-			list_empty(&core->kept_chunks) ? &core->clean_chunks : &core->kept_chunks;
-		struct chunk *oldest = list_first(clean, struct chunk, in_list);
+		struct chunk *oldest = least_wanted(core);
+
+		if (!oldest)
+			oldest = list_first(&core->clean_chunks, struct chunk, in_list);
 
 		if (oldest) {
 			chunk_hide(oldest);
@@ -60,16 +74,51 @@ struct buf *cache_alloc_spare(struct core *core, size_t size)
 								   : NULL;
 }
 
-/* Kept data gives way well before read-ahead and incoming writes would lack room. */
+/* Small files give way well before read-ahead and incoming writes would lack room. */
+static uint64_t room_for_small_files(const struct core *core)
+{
+	uint64_t free = buf_pool_free_bytes(core->config.pool);
+
+	return free - min_u64(free, buf_pool_size(core->config.pool) / 3);
+}
+
 static void trim_kept(struct core *core)
 {
-	struct buf_pool *pool = core->config.pool;
-
-	list_for_each(oldest, &core->kept_chunks, struct chunk, in_list) {
-		if (buf_pool_free_bytes(pool) >= buf_pool_size(pool) / 3)
-			break;
+	for (struct chunk *oldest; (oldest = least_wanted(core)) && !room_for_small_files(core);)
 		chunk_hide(oldest);
+}
+
+static struct chunk *stale_forage(const struct node *dir)
+{
+	struct chunk *oldest = list_first(&dir->core->foraged_chunks, struct chunk, in_list);
+
+	return oldest && oldest->node->cover != dir &&
+			       clock_now() > oldest->foraged_at + FORAGE_LIFETIME
+		       ? oldest
+		       : NULL;
+}
+
+bool cache_has_room_for_later(const struct node *dir)
+{
+	return room_for_small_files(dir->core) + dir->core->kept_bytes >= LEAST_BATCH ||
+	       stale_forage(dir);
+}
+
+struct buf *cache_alloc_for_later(const struct node *dir, size_t size)
+{
+	struct core *core = dir->core;
+
+	/* With a margin, or the next read would evict what has just been fetched. */
+	while (room_for_small_files(core) < LEAST_BATCH / 2) {
+		struct chunk *victim = stale_forage(dir);
+
+		if (!victim)
+			victim = list_first(&core->kept_chunks, struct chunk, in_list);
+		if (!victim)
+			return NULL;
+		chunk_hide(victim);
 	}
+	return buf_try_alloc(core->config.pool, size);
 }
 
 struct chunk *chunk_new(struct node *node, const struct caller *caller, struct range range,
@@ -131,8 +180,10 @@ static void remove_view(struct view *view)
 
 	tree_remove(&chunk->node->views, &view->node);
 	list_remove(&view->in_chunk);
-	if (chunk->state == CHUNK_CLEAN && list_empty(&chunk->views))
+	if (chunk->state == CHUNK_CLEAN && list_empty(&chunk->views)) {
 		list_remove(&chunk->in_list);
+		chunk->node->core->kept_bytes -= chunk->kept ? chunk->buf->size : 0;
+	}
 	chunk_put(chunk);
 	free(view);
 }
@@ -145,24 +196,26 @@ void chunk_hide(struct chunk *chunk)
 		remove_view(view);
 }
 
-static bool is_small(const struct node *node)
+bool cache_is_small(const struct node *node)
 {
 	return node_size(node) <= SMALL_FILE;
 }
 
 void chunk_retire(struct chunk *chunk)
 {
-	if (!is_small(chunk->node)) {
+	if (!cache_is_small(chunk->node)) {
 		chunk_hide(chunk);
 	} else if (!list_empty(&chunk->views)) {
 		list_remove(&chunk->in_list);
 		list_append(&chunk->node->core->kept_chunks, &chunk->in_list);
+		chunk->node->core->kept_bytes += chunk->kept ? 0 : chunk->buf->size;
+		chunk->kept = true;
 	}
 }
 
 void cache_retire(struct node *node)
 {
-	if (!is_small(node)) {
+	if (!cache_is_small(node)) {
 		cache_drop(node, RANGE_ALL, false);
 		return;
 	}

@@ -45,8 +45,11 @@ struct chunk {
 	struct place place;
 	struct target *target;
 	struct caller caller;
-	uint64_t client;   /* as whom it was made */
-	uint64_t consumed; /* of a read */
+	uint64_t client; /* as whom it was made */
+			 /* Of a read. */
+	uint64_t consumed;
+	uint64_t foraged_at; /* if nobody had asked for it */
+	bool kept;
 	/* Of a write. One that carries on from the last shares its version, and may go as one
 	 * piece. */
 	Sheen__Version version;
@@ -69,6 +72,12 @@ struct place cache_locate(const struct node *node, uint64_t offset);
 MAY_WAIT struct buf *cache_alloc(struct core *core, size_t size);
 /* NULL unless there is plenty of room. */
 struct buf *cache_alloc_spare(struct core *core, size_t size);
+
+/* For files of @dir that may be read soon: whether there is room for a batch, and some of it. */
+bool cache_has_room_for_later(const struct node *dir);
+struct buf *cache_alloc_for_later(const struct node *dir, size_t size);
+/* Whether it is a file that is kept, and fetched, whole. */
+bool cache_is_small(const struct node *node);
 
 /* Takes over a reference to @buf, and starts at its beginning. */
 struct chunk *chunk_new(struct node *node, const struct caller *caller, struct range range,

@@ -23,6 +23,10 @@ struct core *core_create(const struct core_config *config)
 	mutex_init(&core->reserving);
 	list_init(&core->clean_chunks);
 	list_init(&core->kept_chunks);
+	list_init(&core->foraged_chunks);
+	list_init(&core->unborn_chunks);
+	list_init(&core->idle);
+	list_init(&core->spent);
 	list_init(&core->uncommitted);
 	waitq_init(&core->session_changed);
 	waitq_init(&core->keeper_wanted);

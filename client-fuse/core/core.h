@@ -28,11 +28,17 @@ struct caller {
 	char job[CORE_MAX_JOB];
 };
 
-/* How the core takes back what its user has cached. Both are called with no lock held. */
+/* How the core takes back what its user has cached. All are called with no lock held. */
 struct core_hooks {
 	void *owner;
-	MAY_WAIT void (*drop_attributes)(void *owner, uint64_t ino);
+	/* False if the user does not have the inode, and so none of its data. */
+	bool (*drop_attributes)(void *owner, uint64_t ino);
 	MAY_WAIT void (*drop_data)(void *owner, uint64_t ino, struct range range);
+	/*
+	 * A name of @dir, or all if it is empty, that the user may have until @until. It must not
+	 * be used once the directory's attributes have been dropped, which comes next.
+	 */
+	void (*drop_name)(void *owner, uint64_t dir, ProtobufCBinaryData name, uint64_t until);
 };
 
 /* What it points to must outlive the core. */
@@ -69,7 +75,8 @@ uint64_t core_root(const struct core *core);
 struct attributes {
 	struct stat stat;
 	uint64_t valid_for; /* how long they may be cached, unless drop_attributes comes first */
-	bool estimated;	    /* st_blocks may change at the next commit, with no drop_attributes */
+	uint64_t name_valid_for; /* from a lookup: the same for its name, and drop_name */
+	bool estimated; /* st_blocks may change at the next commit, with no drop_attributes */
 };
 
 struct attribute_changes {
@@ -91,6 +98,9 @@ struct new_inode {
 
 MAY_WAIT int core_lookup(struct core *core, const struct caller *caller, uint64_t parent,
 			 const char *name, struct attributes *out);
+/* As core_lookup, if the name is known to lead to the file @ino and may be cached. */
+bool core_lookup_known(struct core *core, uint64_t parent, const char *name, uint64_t ino,
+		       struct attributes *out);
 /*
  * Notes where the user has just found a directory. If that was last in another parent, it gives
  * that parent, and at @old_name a name to free; otherwise 0.

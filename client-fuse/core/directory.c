@@ -10,6 +10,8 @@ struct memory {
 	struct list in_list;   /* the child's names; or else the core's, oldest first */
 	struct node *dir, *child;
 	Sheen__ReaddirReply *page;
+	uint64_t logged;
+	bool exists; /* though it has no child */
 	size_t length;
 	uint8_t name[];
 };
@@ -24,13 +26,27 @@ static size_t weight_of(const struct memory *memory)
 	return memory->child ? 0 : 1 + (memory->page ? memory->page->n_entries : 0);
 }
 
+static void unlist(struct memory *memory)
+{
+	memory->dir->core->remembered_count -= weight_of(memory);
+	list_remove(&memory->in_list);
+}
+
+static void lose_track(struct directory *directory)
+{
+	directory->complete = false;
+	directory->forgets++;
+}
+
 static void drop(struct memory *memory)
 {
 	struct directory *directory = &memory->dir->directory;
 
-	memory->dir->core->remembered_count -= weight_of(memory);
+	if (memory->exists)
+		lose_track(directory);
+	directory->lost_logged = max_u64(directory->lost_logged, memory->logged);
+	unlist(memory);
 	tree_remove(memory->page ? &directory->pages : &directory->names, &memory->node);
-	list_remove(&memory->in_list);
 	message_free(memory->page);
 	free(memory);
 }
@@ -43,11 +59,10 @@ static void drop_all(struct tree *tree)
 		drop(memory);
 }
 
-static void add(struct tree *tree, struct memory *memory)
+/* This may drop it. */
+static void enlist(struct memory *memory)
 {
 	struct core *core = memory->dir->core;
-
-	tree_insert(tree, &memory->node);
 	list_append(memory->child ? &memory->child->names : &core->remembered, &memory->in_list);
 	core->remembered_count += weight_of(memory);
 	list_for_each(oldest, &core->remembered, struct memory, in_list) {
@@ -84,39 +99,86 @@ enum name_state directory_find(struct node *dir, ProtobufCBinaryData name, struc
 	*child = memory ? memory->child : NULL;
 	if (*child)
 		return NAME_FOUND;
-	return memory || dir->directory.complete ? NAME_ABSENT : NAME_UNKNOWN;
+	if (memory)
+		return memory->exists ? NAME_UNKNOWN : NAME_ABSENT;
+	return dir->directory.complete ? NAME_ABSENT : NAME_UNKNOWN;
 }
 
-void directory_set(struct node *dir, ProtobufCBinaryData name, struct node *child)
+uint64_t directory_last_logged(struct node *dir, ProtobufCBinaryData name)
 {
-	struct memory *memory = find_name(dir, name);
+	const struct memory *memory = find_name(dir, name);
 
-	if (memory)
-		drop(memory);
-	if (!child && dir->directory.complete)
-		return;
+	return max_u64(dir->directory.lost_logged, memory ? memory->logged : 0);
+}
+
+/* The name's memory, on no list. */
+static struct memory *open_name(struct node *dir, ProtobufCBinaryData name, struct memory *memory)
+{
+	if (memory) {
+		unlist(memory);
+		return memory;
+	}
 	memory = xmalloc(sizeof(*memory) + name.len);
-	*memory = (struct memory){ .dir = dir, .child = child, .length = name.len };
+	*memory = (struct memory){ .dir = dir, .length = name.len };
 	memory->node.key = checksum(name.data, name.len);
 	memory->node.subkey = (uintptr_t)memory;
 	memcpy(memory->name, name.data, name.len);
-	add(&dir->directory.names, memory);
+	tree_insert(&dir->directory.names, &memory->node);
+	return memory;
+}
+
+void directory_set(struct node *dir, ProtobufCBinaryData name, struct node *child, uint64_t logged)
+{
+	struct memory *memory = open_name(dir, name, find_name(dir, name));
+
+	memory->child = child;
+	memory->exists = child;
+	memory->logged = logged;
+	enlist(memory);
+	directory_forget_listing(dir);
+}
+
+struct directory_moment directory_now(const struct node *dir)
+{
+	return (struct directory_moment){ dir->directory.calls, dir->core->landed };
+}
+
+static bool has_called_since(const struct node *dir, struct directory_moment moment)
+{
+	return dir->directory.changing || dir->directory.calls != moment.calls;
+}
+
+bool directory_learn(struct node *dir, ProtobufCBinaryData name, enum name_state state,
+		     struct node *child, struct directory_moment asked)
+{
+	struct memory *memory = find_name(dir, name);
+
+	if (has_called_since(dir, asked) || dir->directory.lost_logged > asked.landed)
+		return false;
+	if (memory && (memory->logged > asked.landed || (state == NAME_UNKNOWN && memory->exists)))
+		return true;
+	memory = open_name(dir, name, memory);
+	memory->child = child;
+	memory->exists = state != NAME_ABSENT;
+	enlist(memory);
+	return true;
 }
 
 void directory_forget(struct node *dir, ProtobufCBinaryData name)
 {
 	struct memory *memory = find_name(dir, name);
 
-	dir->directory.complete = false;
+	lose_track(&dir->directory);
 	if (memory)
 		drop(memory);
 }
 
 void directory_forget_child(struct node *node)
 {
-	list_for_each(memory, &node->names, struct memory, in_list) {
-		memory->dir->directory.complete = false;
-		drop(memory);
+	for (struct memory *memory; (memory = list_first(&node->names, struct memory, in_list));) {
+		unlist(memory);
+		memory->child = NULL;
+		enlist(memory);
 	}
 }
 
@@ -127,7 +189,8 @@ void directory_forget_listing(struct node *dir)
 
 void directory_forget_all(struct node *dir)
 {
-	dir->directory.leased = dir->directory.complete = false;
+	dir->directory.leased = false;
+	lose_track(&dir->directory);
 	drop_all(&dir->directory.names);
 	directory_forget_listing(dir);
 }
@@ -143,17 +206,21 @@ const Sheen__ReaddirReply *directory_find_page(struct node *dir, uint64_t cookie
 		       : NULL;
 }
 
-void directory_keep_page(struct node *dir, uint64_t cookie, const Sheen__ReaddirReply *page)
+void directory_keep_page(struct node *dir, uint64_t cookie, const Sheen__ReaddirReply *page,
+			 struct directory_moment asked)
 {
 	struct memory *memory = memory_of(tree_find(&dir->directory.pages, cookie, 0));
 
+	if (has_called_since(dir, asked) || dir->logged > asked.landed)
+		return;
 	if (memory)
 		drop(memory);
 	memory = xmalloc(sizeof(*memory));
 	*memory = (struct memory){ .node.key = cookie,
 				   .dir = dir,
 				   .page = message_copy(&page->base) };
-	add(&dir->directory.pages, memory);
+	tree_insert(&dir->directory.pages, &memory->node);
+	enlist(memory);
 }
 
 void directory_begin_change(struct node *dir, ProtobufCBinaryData name)
@@ -166,10 +233,11 @@ void directory_begin_change(struct node *dir, ProtobufCBinaryData name)
 void directory_end_change(struct node *dir)
 {
 	dir->directory.changing--;
-	dir->directory.changes++;
+	dir->directory.calls++;
 }
 
-bool directory_is_unchanged(const struct node *dir, uint64_t before)
+void directory_init(struct directory *directory)
 {
-	return !dir->directory.changing && dir->directory.changes == before;
+	list_init(&directory->unvisited);
+	list_init(&directory->visited);
 }

@@ -14,17 +14,15 @@ MAY_WAIT int core_open(struct core *core, const struct caller *caller, uint64_t 
 		       struct core_file **out)
 {
 	CORE_ENTER(core);
-	SCOPED(node) struct node *node = NULL;
+	SCOPED(node) struct node *node = node_get(core, ino);
 	struct attributes attributes;
-	int err = node_get_known(core, ino, &node);
+	int err = 0;
 
-	if (!err && !S_ISREG(node->record->mode))
-		err = -EINVAL;
 	/* Only a holder's open keeps the file from being destroyed. */
-	while (!err && !node_is_held(node))
+	while (!err && !(node_is_held(node) && node->record))
 		err = node_getattr(node, caller, &attributes);
-	if (err)
-		return err;
+	if (err || !S_ISREG(node->record->mode))
+		return err ? err : -EINVAL;
 
 	struct core_file file = { .node = node_ref(node),
 				  .caller = *caller,

@@ -4,10 +4,13 @@
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
 #include "client-fuse/core/transfer.h"
+#include "client-fuse/core/unborn.h"
 #include "common/counters.h"
 #include "common/log.h"
 
-#define MAX_UNCOMMITTED_FILES 1024
+#define MAX_UNCOMMITTED_FILES 4096
+/* Files that are due this much later are committed along with the first. */
+#define GATHERING (20 * MSEC)
 /* Records of different ages can form a circle. */
 #define MAX_DEPTH 4096
 /* Writers are slowed from this backlog on, and most from twice it: by so much for each MiB. */
@@ -53,6 +56,7 @@ MAY_WAIT int flush_throttle(struct node *node, size_t size)
 	       (core->dirty_bytes >= dirty_limit(core) ||
 		(core->uncommitted_count >= MAX_UNCOMMITTED_FILES && !node_is_uncommitted(node)))) {
 		flush_seal(node);
+		unborn_hurry(core);
 		waitq_wait(&core->cleaned, NEVER);
 	}
 	return core->draining || core->stopping ? -ENOTCONN : 0;
@@ -60,9 +64,13 @@ MAY_WAIT int flush_throttle(struct node *node, size_t size)
 
 void flush_seal(struct node *node)
 {
-	if (node->tail)
-		transfer_queue(node->tail);
+	struct chunk *tail = node->tail;
+
 	node->tail = NULL;
+	if (tail && tail->place.object)
+		transfer_queue(tail);
+	else if (tail)
+		unborn_queue(tail);
 }
 
 struct chunk *flush_tail_before(const struct node *node, uint64_t offset)
@@ -153,54 +161,142 @@ static void mark_committed(struct node *node, uint64_t writes)
 	node_put(node);
 }
 
-/* @touched is the running total of the node's usage that the commit covers. */
-static MAY_WAIT int commit(struct node *node, Sheen__Commit *request, uint64_t touched)
+/* The commit of a file's writes up to one moment. */
+struct commit {
+	struct node *node;
+	Sheen__Commit request;
+	Sheen__Time written_at;
+	uint64_t writes, began;
+	uint64_t touched; /* the running total of the node's usage */
+};
+
+static void plan_commit(struct commit *commit, struct node *node)
 {
-	usage_take_counts(node, request);
-	request->lost = !list_empty(&node->in_losses);
-	if (request->lost)
-		request->size = min_u64(request->size, node->lost_from);
+	*commit = (struct commit){ node,	 SHEEN__COMMIT__INIT, node->written_at,
+				   node->writes, clock_now(),	      node->usage.touched };
+	commit->request.ino = node->node.key;
+	commit->request.size = node->written_size;
+	commit->request.mtime = &commit->written_at;
+}
 
-	int err = node_call(
-		node->core, NULL,
-		&(struct node_call){ OP_COMMIT, request, .flags = CALL_ONCE | CALL_LEASED });
+/* Once those writes have been answered, and under the node's `committing`. */
+static void begin_commit(struct commit *commit)
+{
+	struct node *node = commit->node;
 
-	usage_free_counts(request);
-	node->usage.committed = max_u64(node->usage.committed, touched);
-	return err;
+	usage_take_counts(node, &commit->request);
+	commit->request.lost = !list_empty(&node->in_losses);
+	if (commit->request.lost)
+		commit->request.size = min_u64(commit->request.size, node->lost_from);
+}
+
+static MAY_WAIT int send_commit(struct core *core, enum opcode opcode, void *request)
+{
+	return node_call(core, NULL,
+			 &(struct node_call){ opcode, request, .flags = CALL_ONCE | CALL_LEASED });
+}
+
+static void end_commit(struct commit *commit, int err)
+{
+	struct node *node = commit->node;
+
+	usage_free_counts(&commit->request);
+	node->usage.committed = max_u64(node->usage.committed, commit->touched);
+	if (err && node->committed_writes < commit->writes) {
+		log_error("cannot commit the size of inode %" PRIu64 ": %s", node->node.key,
+			  strerror(-err));
+		flush_note_loss(node, -EIO, node->record->size);
+	}
+	node->uncommitted_since = max_u64(node->uncommitted_since, commit->began);
+	mark_committed(node, commit->writes);
 }
 
 MAY_WAIT void flush_node(struct node *node)
 {
-	Sheen__Commit request = SHEEN__COMMIT__INIT;
-	Sheen__Time written_at = node->written_at;
-	uint64_t writes = node->writes, counter = node->core->write_counter;
-	uint64_t touched = node->usage.touched, began = clock_now();
+	uint64_t counter = node->core->write_counter;
 	const struct chunk *oldest;
+	struct commit commit;
 
 	if (!node_is_uncommitted(node))
 		return;
-	request.ino = node->node.key;
-	request.size = node->written_size;
-	request.mtime = &written_at;
+	plan_commit(&commit, node);
 	flush_seal(node);
+	log_hurry(node->core, node->born);
 	while ((oldest = list_first(&node->dirty, struct chunk, in_list)) &&
 	       oldest->version.counter <= counter)
 		waitq_wait(&node->changed, NEVER);
 
 	mutex_lock(&node->committing);
-	if (node->committed_writes < writes) {
-		int err = commit(node, &request, touched);
-
-		if (err && node->committed_writes < writes) {
-			log_error("cannot commit the size of inode %" PRIu64 ": %s", node->node.key,
-				  strerror(-err));
-			flush_note_loss(node, -EIO, node->record->size);
-		}
-		node->uncommitted_since = max_u64(node->uncommitted_since, began);
-		mark_committed(node, writes);
+	if (node->committed_writes < commit.writes) {
+		begin_commit(&commit);
+		end_commit(&commit, send_commit(node->core, OP_COMMIT, &commit.request));
 	}
 	mutex_unlock(&node->committing);
+}
+
+/* Small files whose data has all arrived, each with a reference and its `committing`. */
+struct commits {
+	uint64_t client;
+	size_t count;
+	struct commit at[OPS_MAX_COMMITS];
+};
+
+static bool may_share_commit(const struct node *node)
+{
+	return node->owned && list_empty(&node->dirty) && !node->committing.held &&
+	       node->usage.objects == 1;
+}
+
+static void commit_together(void *arg)
+{
+	SCOPED(heap) struct commits *commits = arg;
+	struct core *core = commits->at[0].node->core;
+	Sheen__Commit *requests[OPS_MAX_COMMITS];
+	Sheen__CommitMany request = SHEEN__COMMIT_MANY__INIT;
+
+	CORE_ENTER(core);
+	request.commits = requests;
+	for (; request.n_commits < commits->count; request.n_commits++)
+		requests[request.n_commits] = &commits->at[request.n_commits].request;
+
+	/* After an eviction the writes are lost, and the files may have been written again. */
+	uint64_t client = commits->client;
+	int shared_err =
+		client == core->client ? send_commit(core, OP_COMMIT_MANY, &request) : -EIO;
+
+	for (size_t i = 0; i < commits->count; i++) {
+		SCOPED(node) struct node *node = commits->at[i].node;
+		int err = shared_err && client == core->client
+				  ? send_commit(core, OP_COMMIT, requests[i])
+				  : shared_err;
+
+		end_commit(&commits->at[i], err);
+		mutex_unlock(&node->committing);
+	}
+}
+
+static void send_together(struct commits **commits)
+{
+	if (*commits)
+		fiber_spawn(commit_together, *commits);
+	*commits = NULL;
+}
+
+static void add_commit(struct commits **commits, struct node *node)
+{
+	if (!*commits) {
+		*commits = xmalloc(sizeof(**commits));
+		(*commits)->count = 0;
+		(*commits)->client = node->core->client;
+	}
+
+	struct commit *commit = &(*commits)->at[(*commits)->count++];
+
+	mutex_lock(&node->committing);
+	plan_commit(commit, node_ref(node));
+	begin_commit(commit);
+	if ((*commits)->count == OPS_MAX_COMMITS)
+		send_together(commits);
 }
 
 static void flush_in_background(void *arg)
@@ -216,13 +312,15 @@ static void flush_in_background(void *arg)
 static void run_flush_timer(void *arg)
 {
 	struct core *core = arg;
+	struct commits *commits = NULL;
 	struct node *node;
 
 	CORE_ENTER(core);
 	while ((node = list_first(&core->uncommitted, struct node, in_uncommitted))) {
 		uint64_t now = clock_now();
 
-		if (now < node->flush_due) {
+		if (now + GATHERING < node->flush_due) {
+			send_together(&commits);
 			fiber_sleep(node->flush_due - now);
 			continue;
 		}
@@ -231,10 +329,14 @@ static void run_flush_timer(void *arg)
 		node->flush_due = now + FLUSH_DELAY;
 		note_backlog(core, now - node->uncommitted_since, now);
 		flush_seal(node);
-		if (!node->flushing)
+		if (!node->flushing && may_share_commit(node)) {
+			add_commit(&commits, node);
+		} else if (!node->flushing) {
+			node->flushing = true;
 			fiber_spawn(flush_in_background, node_ref(node));
-		node->flushing = true;
+		}
 	}
+	send_together(&commits);
 	core->flush_timer_runs = false;
 }
 

@@ -6,8 +6,12 @@
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/locks.h"
 #include "client-fuse/core/log.h"
+#include "client-fuse/core/promise.h"
 #include "client-fuse/core/room.h"
 #include "client-fuse/core/session.h"
+#include "proto/change.h"
+
+#define INTRODUCTION_POLL (200 * USEC)
 
 static struct range whole_pages(struct range range)
 {
@@ -81,10 +85,21 @@ MAY_WAIT void lease_await_readers(struct node *node, struct range range)
 		waitq_wait(&node->changed, NEVER);
 }
 
+static void end_cover(struct node *node)
+{
+	SCOPED(node) struct node *dir = node->cover;
+
+	node->cover = NULL;
+	list_remove(&node->in_cover);
+}
+
 static void take_ownership(struct node *node)
 {
 	node->owned = node->attributes = true;
-	node->directory.leased = node->directory.complete = S_ISDIR(node->record->mode);
+	node->directory.leased = S_ISDIR(node->record->mode);
+	node->directory.complete |= node->directory.leased && !node->record->size;
+	node->was_covered = false;
+	end_cover(node);
 }
 
 bool lease_accept(struct node *node, const Sheen__Grant *grant)
@@ -119,7 +134,7 @@ void lease_accept_cover(struct node *node, struct node *dir, const Sheen__Grant 
 	if (grant->sequence <= node->recalled || node->cover || S_ISDIR(node->record->mode))
 		return;
 	node->cover = node_ref(dir);
-	dir->directory.covering++;
+	list_append(&dir->directory.unvisited, &node->in_cover);
 	node->attributes = node->was_covered = true;
 	ranges_add(&node->readable, RANGE_ALL);
 }
@@ -135,15 +150,6 @@ void lease_assume_birthright(struct node *node, bool write)
 	node->write_epoch = node->core->epoch;
 }
 
-static void end_cover(struct node *node)
-{
-	SCOPED(node) struct node *dir = node->cover;
-
-	node->cover = NULL;
-	if (dir)
-		dir->directory.covering--;
-}
-
 void lease_drop(struct node *node)
 {
 	node->held = node->attributes = node->owned = node->was_covered = false;
@@ -156,19 +162,35 @@ void lease_drop(struct node *node)
 	cache_drop(node, RANGE_ALL, true);
 }
 
+/* Tells whether the user has the inode. It may be about to, from an answer that is on its way. */
+static MAY_WAIT bool drop_user_attributes(struct node *node)
+{
+	struct core *core = node->core;
+	const struct core_hooks *hooks = &core->config.hooks;
+
+	while (hooks->drop_attributes) {
+		monitor_leave(&core->monitor);
+
+		bool known = hooks->drop_attributes(hooks->owner, node->node.key);
+
+		monitor_enter(&core->monitor);
+		if (known || !node->lookups || clock_now() >= node->introduced_until ||
+		    !core_pause(core, INTRODUCTION_POLL))
+			return known;
+	}
+	return true;
+}
+
 MAY_WAIT void lease_drop_user_cache(struct node *node, bool attributes, struct range range)
 {
 	struct core *core = node->core;
 	const struct core_hooks *hooks = &core->config.hooks;
-	bool data = node->user_cached && range.start < range.end;
+	bool data = node->user_cached && range.start < range.end && hooks->drop_data;
 
-	if (!node->lookups)
+	if ((attributes && !drop_user_attributes(node)) || !data)
 		return;
 	monitor_leave(&core->monitor);
-	if (attributes && hooks->drop_attributes)
-		hooks->drop_attributes(hooks->owner, node->node.key);
-	if (data && hooks->drop_data)
-		hooks->drop_data(hooks->owner, node->node.key, range);
+	hooks->drop_data(hooks->owner, node->node.key, range);
 	monitor_enter(&core->monitor);
 }
 
@@ -186,6 +208,21 @@ static void move_range(struct ranges *from, struct ranges *to, struct range rang
 	ranges_remove(from, range);
 }
 
+static void give_up_names(struct node *dir, const Sheen__Recall *recall)
+{
+	for (size_t i = 0; i < recall->n_names; i++) {
+		ProtobufCBinaryData name = recall->names[i];
+
+		if (!recall->only_adding && !change_check_name(name))
+			promise_take_back(dir, name, promise_end(dir, name));
+		directory_forget(dir, name);
+	}
+	if (recall->all_names) {
+		directory_forget_all(dir);
+		promise_take_back_all(dir);
+	}
+}
+
 static MAY_WAIT void give_up(struct node *node, const Sheen__Recall *recall)
 {
 	struct range range = { recall->start, max_u64(recall->start, recall->end) };
@@ -195,14 +232,12 @@ static MAY_WAIT void give_up(struct node *node, const Sheen__Recall *recall)
 		node->attributes = false;
 		directory_forget_listing(node);
 	}
-	for (size_t i = 0; i < recall->n_names; i++)
-		directory_forget(node, recall->names[i]);
-	if (recall->all_names)
-		directory_forget_all(node);
+
 	move_range(&node->writable, &node->recalled_writable, range);
 	move_range(&node->readable, &node->recalled_readable, dropped);
 
 	node->recalling = true;
+	give_up_names(node, recall);
 	while (is_pinned(node, range, recall->keep_reading))
 		waitq_wait(&node->changed, NEVER);
 	if (ranges_overlap(&node->recalled_writable, range))
@@ -214,7 +249,20 @@ static MAY_WAIT void give_up(struct node *node, const Sheen__Recall *recall)
 	lease_drop_user_cache(node, recall->attributes, dropped);
 	ranges_remove(&node->recalled_writable, range);
 	ranges_remove(&node->recalled_readable, dropped);
+	if (recall->new_owner)
+		promise_outlast(node);
 	node->recalling = false;
+}
+
+MAY_WAIT void lease_surrender(struct node *node)
+{
+	Sheen__Recall all = SHEEN__RECALL__INIT;
+
+	all.attributes = all.all_names = true;
+	all.end = RANGE_END;
+	while (node->recalling && core_pause(node->core, MSEC))
+		continue;
+	give_up(node, &all);
 }
 
 static MAY_WAIT int serve_recall(struct core *core, const Sheen__Recall *recall)
@@ -248,7 +296,47 @@ static void uncover(struct node *node, Sheen__UncoverReply *reply)
 	end_cover(node);
 }
 
-static MAY_WAIT int take_notice(struct lnet_request *request, Sheen__UncoverReply *reply)
+static bool any_is_open(const struct list *covered)
+{
+	list_for_each(node, covered, struct node, in_cover)
+		if (node->opens)
+			return true;
+	return false;
+}
+
+/* Each file stays covered until the user has dropped it, for a third client may be changing it. */
+static MAY_WAIT bool end_covers(struct list *covered)
+{
+	while (!list_empty(covered)) {
+		SCOPED(node)
+		struct node *node = node_ref(list_first(covered, struct node, in_cover));
+
+		if (!node->held)
+			lease_surrender(node);
+		if (node->opens && !node->held)
+			return false;
+		node->was_covered &= node->held;
+		end_cover(node);
+	}
+	return true;
+}
+
+/* Tells whether it could. */
+static MAY_WAIT bool yield(struct node *dir)
+{
+	struct directory *directory = &dir->directory;
+
+	if (any_is_open(&directory->visited) || any_is_open(&directory->unvisited))
+		return false;
+	lease_surrender(dir);
+	while (directory_covers_any(directory))
+		if (!end_covers(&directory->unvisited) || !end_covers(&directory->visited))
+			return false;
+	return true;
+}
+
+static MAY_WAIT int take_notice(struct lnet_request *request, Sheen__UncoverReply *uncovered,
+				Sheen__YieldReply *yielded)
 {
 	const Sheen__Notice *notice = request->in;
 	struct core *core = request->owner;
@@ -261,8 +349,12 @@ static MAY_WAIT int take_notice(struct lnet_request *request, Sheen__UncoverRepl
 
 	node->recalled = max_u64(node->recalled, notice->sequence);
 	if (request->opcode == OP_UNCOVER) {
-		uncover(node, reply);
+		uncover(node, uncovered);
 		return 0;
+	}
+	if (request->opcode == OP_YIELD) {
+		yielded->busy = !yield(node);
+		return core->stopping ? -ECANCELED : 0;
 	}
 	node->owned = false;
 	log_flush(core);
@@ -273,11 +365,13 @@ static MAY_WAIT int serve_notice(struct lnet_request *request)
 {
 	Sheen__UncoverReply uncovered = SHEEN__UNCOVER_REPLY__INIT;
 	Sheen__Empty disowned = SHEEN__EMPTY__INIT;
-	int err = take_notice(request, &uncovered);
+	Sheen__YieldReply yielded = SHEEN__YIELD_REPLY__INIT;
+	int err = take_notice(request, &uncovered, &yielded);
 
 	if (!err)
-		lnet_reply(request,
-			   request->opcode == OP_UNCOVER ? &uncovered.base : &disowned.base);
+		lnet_reply(request, request->opcode == OP_UNCOVER ? &uncovered.base
+				    : request->opcode == OP_YIELD ? &yielded.base
+								  : &disowned.base);
 	return err;
 }
 
@@ -319,7 +413,8 @@ MAY_WAIT int lease_serve(struct lnet_request *request)
 		lnet_reply(request, &reply.base);
 		return 0;
 	}
-	if (request->opcode == OP_UNCOVER || request->opcode == OP_DISOWN)
+	if (request->opcode == OP_UNCOVER || request->opcode == OP_DISOWN ||
+	    request->opcode == OP_YIELD)
 		return serve_notice(request);
 	if (request->opcode == OP_LOCK_NOTICE)
 		return locks_serve(request);
@@ -362,7 +457,7 @@ Sheen__Holding *lease_describe(const struct node *node)
 	/* A recall that is under way may not have reached the user's cache yet. */
 	holding->attributes = node->attributes || node->recalling;
 	holding->names = node->directory.leased;
-	holding->covers = node->directory.covering;
+	holding->covers = directory_covers_any(&node->directory);
 	holding->owned = node->owned || log_has_changes_of(node);
 	holding->readable =
 		pairs_of(&node->readable, &node->recalled_readable, &holding->n_readable);
@@ -373,22 +468,29 @@ Sheen__Holding *lease_describe(const struct node *node)
 
 MAY_WAIT void lease_lose_all(struct core *core)
 {
-	struct node *node;
+	SCOPED(heap) struct node **nodes = NULL;
+	size_t count = 0, capacity = 0;
 
 	node_restart_sequences(core);
 	log_abandon(core);
-	for (uint64_t ino = 0; (node = node_after(core, ino));) {
-		ino = node_ref(node)->node.key;
-		/* The MDS may have been restored, and have an older record. */
-		if (node->record)
-			node->record->change = 0;
-		flush_abandon(node);
-		lease_drop(node);
-		node_put(node);
+	/* None may go before the user has dropped it. */
+	for (struct node *node = node_after(core, 0); node;
+	     node = node_after(core, node->node.key)) {
+		if (count == capacity)
+			nodes = xrealloc(nodes, (capacity = 2 * capacity + 64) * sizeof(void *));
+		nodes[count++] = node_ref(node);
 	}
-	for (uint64_t ino = 0; (node = node_after(core, ino));) {
-		ino = node_ref(node)->node.key;
+	for (size_t i = 0; i < count; i++) {
+		/* The MDS may have been restored, and have an older record. */
+		if (nodes[i]->record)
+			nodes[i]->record->change = 0;
+		flush_abandon(nodes[i]);
+		lease_drop(nodes[i]);
+	}
+	for (size_t i = 0; i < count; i++) {
+		SCOPED(node) struct node *node = nodes[i];
+
+		promise_take_back_all(node);
 		lease_drop_user_cache(node, true, RANGE_ALL);
-		node_put(node);
 	}
 }

@@ -32,6 +32,8 @@ void lease_accept_cover(struct node *node, struct node *dir, const Sheen__Grant 
 void lease_assume_birthright(struct node *node, bool write);
 /* Forgets all that is held of a node, and what is cached under it. */
 void lease_drop(struct node *node);
+/* Gives up all that may be cached of an unused node, as if it had been recalled. */
+MAY_WAIT void lease_surrender(struct node *node);
 /* Has the core's user drop the attributes if so asked, and its bytes of @range. */
 MAY_WAIT void lease_drop_user_cache(struct node *node, bool attributes, struct range range);
 

@@ -2,9 +2,50 @@
 
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
+#include "client-fuse/core/session.h"
+#include "client-fuse/core/survey.h"
+#include "client-fuse/core/unborn.h"
 #include "common/stripe.h"
 #include "proto/attributes.h"
 #include "proto/change.h"
+
+/* A program that removes one old file is taken to go on for so long. */
+#define REMOVING_TIME SEC
+
+MAY_WAIT void local_seek_ownership(struct node *dir, const struct caller *caller)
+{
+	struct directory *directory = &dir->directory;
+	Sheen__Getattr request = SHEEN__GETATTR__INIT;
+
+	/* The others lose all that they have cached of it, so a larger one takes more changes. */
+	if (dir->owned || !dir->record || dir->node.key == INODE_ROOT ||
+	    dir->core->rights.root_squash ||
+	    directory->calls <
+		    directory->calls_at_asking + max_u64(survey_threshold(dir), OPS_CHANGES_TO_OWN))
+		return;
+	directory->calls_at_asking = directory->calls;
+	request.ino = dir->node.key;
+	node_call(dir->core, caller, &(struct node_call){ .opcode = OP_OWN, .request = &request });
+	if (dir->owned)
+		directory->misses = directory->surveyed_misses = 0;
+}
+
+bool local_wants_children(const struct node *dir)
+{
+	return dir->owned && clock_now() < dir->directory.removing_until;
+}
+
+bool local_lacks_name(struct node *dir, ProtobufCBinaryData name, bool removing)
+{
+	struct node *child;
+
+	if (!dir->owned || change_check_name(name))
+		return false;
+	if (removing)
+		dir->directory.removing_until = clock_now() + REMOVING_TIME;
+	return directory_find(dir, name, &child) == NAME_UNKNOWN ||
+	       (removing && child && !child->owned && !S_ISDIR(child->record->mode));
+}
 
 /* Starts an entry. Until the caller waits, @node stays owned and the log has room. */
 static MAY_WAIT int begin(struct node *node, const struct caller *caller, uint64_t cost,
@@ -40,9 +81,7 @@ static void rebind(struct node *dir, ProtobufCBinaryData name, struct node *old,
 		change_touch(new->record, now, false);
 	}
 	change_touch(dir->record, now, true);
-	directory_set(dir, name, new);
-	directory_forget_listing(dir);
-	dir->directory.changes++;
+	directory_set(dir, name, new, dir->core->logged + 1);
 }
 
 /* The MDS lays a file out when its entry lands. */
@@ -78,10 +117,13 @@ MAY_WAIT int local_create(struct node *dir, const struct caller *caller, Sheen__
 	change_inherit_default(node->record, dir->record);
 	if (S_ISREG(request->mode))
 		node->record->layout = layout_with_no_objects();
+	if (request->write)
+		entry.target = unborn_choose(node, dir);
 	lease_assume_birthright(node, request->write);
 	rebind(dir, request->name, NULL, node, entry.time);
 	log_add(dir->core, caller, entry, (struct node *[]){ dir, node }, 2);
 
+	node->born = node->logged;
 	node_count_lookup(node);
 	node_describe(node, out);
 	return 0;

@@ -8,6 +8,13 @@
 
 #define LOCAL_DECLINED 1
 
+/* Before a name changes: asks to own a directory in which this client keeps changing names. */
+MAY_WAIT void local_seek_ownership(struct node *dir, const struct caller *caller);
+/* Whether lookups in @dir should ask to own the files that they find. */
+bool local_wants_children(const struct node *dir);
+/* Whether a lookup could let the name be changed through the log. It will then ask for that. */
+bool local_lacks_name(struct node *dir, ProtobufCBinaryData name, bool removing);
+
 /* Counts a lookup of the new inode. */
 MAY_WAIT int local_create(struct node *dir, const struct caller *caller, Sheen__Create *request,
 			  struct attributes *out);

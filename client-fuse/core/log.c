@@ -2,6 +2,7 @@
 
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/session.h"
+#include "client-fuse/core/unborn.h"
 #include "common/counters.h"
 #include "common/log.h"
 #include "proto/attributes.h"
@@ -26,6 +27,7 @@ static struct entry *oldest_entry(struct core *core)
 
 static void drop_landed(struct core *core)
 {
+	unborn_deliver(core);
 	list_for_each(entry, &core->log, struct entry, in_log) {
 		if (entry->number > core->landed)
 			break;
@@ -93,15 +95,25 @@ static void run_sender(void *arg)
 	core->log_sender_runs = false;
 }
 
-static MAY_WAIT bool await_entry(struct core *core, uint64_t number, uint64_t deadline)
+void log_hurry(struct core *core, uint64_t number)
 {
 	if (core->landed >= number)
-		return true;
+		return;
 	core->awaited = max_u64(core->awaited, number);
 	waitq_wake_all(&core->log_wanted);
+}
+
+static MAY_WAIT bool await_entry(struct core *core, uint64_t number, uint64_t deadline)
+{
+	log_hurry(core, number);
 	while (core->landed < number && !waitq_wait(&core->log_moved, deadline))
 		continue;
 	return core->landed >= number;
+}
+
+MAY_WAIT void log_await(struct core *core, uint64_t number)
+{
+	await_entry(core, number, NEVER);
 }
 
 MAY_WAIT void log_await_node(struct node *node)

@@ -32,6 +32,9 @@ static inline bool log_has_changes_of(const struct node *node)
 /* Gives a record that has come from the MDS the changes that have yet to land there. */
 void log_carry_over(const struct node *node, Sheen__Inode *record);
 
+/* Has the entries up to @number leave now; and waits until they have landed or are lost. */
+void log_hurry(struct core *core, uint64_t number);
+MAY_WAIT void log_await(struct core *core, uint64_t number);
 /* Waits until every change so far that touches @node has landed or is lost. */
 MAY_WAIT void log_await_node(struct node *node);
 /* The same for every change so far. False if some were lost while it waited. */

@@ -7,7 +7,9 @@
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/local.h"
 #include "client-fuse/core/log.h"
+#include "client-fuse/core/promise.h"
 #include "client-fuse/core/session.h"
+#include "client-fuse/core/survey.h"
 #include "proto/change.h"
 
 static ProtobufCBinaryData bytes_of(const char *text)
@@ -21,14 +23,20 @@ static MAY_WAIT int ask_for_name(struct node *dir, const struct caller *caller,
 				 struct node **found)
 {
 	struct node_call call = { OP_LOOKUP, request, CALL_UNORDERED, out, .dir = dir };
-	uint64_t changes = dir->directory.changes;
+	log_await(dir->core, dir->owned ? directory_last_logged(dir, request->name) : dir->logged);
 
-	log_await_node(dir);
+	struct directory_moment asked = directory_now(dir);
+
+	request->own = local_wants_children(dir);
 
 	int err = node_call(dir->core, caller, &call);
 
-	if (!err && call.named && directory_is_unchanged(dir, changes))
-		directory_set(dir, request->name, call.found);
+	if (!err && call.named) {
+		directory_learn(dir, request->name, call.found ? NAME_FOUND : NAME_ABSENT,
+				call.found, asked);
+		if (!call.found || call.found->cover || call.found->owned)
+			survey_note_miss(dir);
+	}
 	*found = call.found;
 	return err;
 }
@@ -65,6 +73,33 @@ static MAY_WAIT int look_up(struct node *dir, const struct caller *caller, Proto
 	return err || *found ? err : -ENOENT;
 }
 
+static void introduce(struct node *dir, ProtobufCBinaryData name, struct node *node,
+		      struct attributes *out)
+{
+	node_count_lookup(node);
+	node->introduced_until =
+		max_u64(node->introduced_until, node->looked_up_at + out->valid_for);
+	out->name_valid_for = promise_name(dir, name, node);
+}
+
+bool core_lookup_known(struct core *core, uint64_t parent, const char *name, uint64_t ino,
+		       struct attributes *out)
+{
+	CORE_ENTER(core);
+	struct node *dir = node_find(core, parent), *known;
+
+	if (!dir || core->state != SESSION_LIVE ||
+	    directory_find(dir, bytes_of(name), &known) != NAME_FOUND || known->node.key != ino ||
+	    S_ISDIR(known->record->mode) || !promise_name(dir, bytes_of(name), known))
+		return false;
+
+	SCOPED(node) struct node *node = node_ref(known);
+
+	node_describe(node, out);
+	introduce(dir, bytes_of(name), node, out);
+	return true;
+}
+
 MAY_WAIT int core_lookup(struct core *core, const struct caller *caller, uint64_t parent,
 			 const char *name, struct attributes *out)
 {
@@ -74,7 +109,7 @@ MAY_WAIT int core_lookup(struct core *core, const struct caller *caller, uint64_
 	int err = look_up(dir, caller, bytes_of(name), out, &found);
 
 	if (!err)
-		node_count_lookup(found);
+		introduce(dir, bytes_of(name), found, out);
 	return err;
 }
 
@@ -175,6 +210,21 @@ int core_readlink(struct core *core, uint64_t ino, char target[INODE_MAX_SYMLINK
 	return 0;
 }
 
+/* Gets what it takes to change a name through the log, if that is to be had. */
+static MAY_WAIT void prepare_change(struct node *dir, const struct caller *caller,
+				    ProtobufCBinaryData name, bool removing)
+{
+	SCOPED(node) struct node *found = NULL;
+	Sheen__Lookup request = SHEEN__LOOKUP__INIT;
+	struct attributes attributes;
+
+	local_seek_ownership(dir, caller);
+	request.parent = dir->node.key;
+	request.name = name;
+	if (local_lacks_name(dir, name, removing))
+		ask_for_name(dir, caller, &request, &attributes, &found);
+}
+
 /* Has the MDS change a name. */
 static MAY_WAIT int change_name(struct node *dir, ProtobufCBinaryData name,
 				const struct caller *caller, struct node_call *call)
@@ -202,6 +252,8 @@ MAY_WAIT int core_make(struct core *core, const struct caller *caller, uint64_t 
 	request.symlink = bytes_of(what->symlink);
 	request.exclusive = what->exclusive;
 	request.write = what->write;
+
+	prepare_change(dir, caller, request.name, false);
 
 	int err = local_create(dir, caller, &request, out);
 
@@ -264,12 +316,62 @@ MAY_WAIT int core_remove(struct core *core, const struct caller *caller, uint64_
 	request.name = bytes_of(name);
 	request.directory = directory;
 
+	prepare_change(dir, caller, request.name, !directory);
+
 	int err = local_remove(dir, caller, &request);
 
 	if (err != LOCAL_DECLINED)
 		return err;
 	return change_name(dir, request.name, caller,
 			   &(struct node_call){ OP_REMOVE, &request, .flags = CALL_ONCE });
+}
+
+/* The user's entry for a name moves with it, and keeps its time. */
+struct moving {
+	struct node *dir;
+	ProtobufCBinaryData name;
+	uint64_t until;
+	bool watched; /* a change to it will be recalled */
+	bool is_file;
+};
+
+static struct moving plan_move(struct node *from, ProtobufCBinaryData name, struct node *to,
+			       ProtobufCBinaryData new_name)
+{
+	struct moving moving = { .dir = to,
+				 .name = new_name,
+				 .until = promise_end(from, name),
+				 .watched = to->directory.leased };
+	struct node *child;
+
+	moving.is_file =
+		directory_find(from, name, &child) == NAME_FOUND && !S_ISDIR(child->record->mode);
+	to->directory.promised_until = max_u64(to->directory.promised_until, moving.until);
+	return moving;
+}
+
+/* A directory's entry is left to time out, for it may be somebody's working directory. */
+static MAY_WAIT void end_move(const struct moving *moving)
+{
+	if (moving->watched || clock_now() >= moving->until)
+		return;
+	promise_take_back(moving->dir, moving->is_file ? moving->name : (ProtobufCBinaryData){ 0 },
+			  moving->until);
+	lease_drop_user_cache(moving->dir, true, (struct range){ 0 });
+}
+
+static MAY_WAIT int rename_somewhere(struct node *from, struct node *to,
+				     const struct caller *caller, Sheen__Rename *request)
+{
+	int err = local_rename(from, to, caller, request);
+
+	if (err != LOCAL_DECLINED)
+		return err;
+	directory_begin_change(to, request->new_name);
+	err = change_name(from, request->name, caller,
+			  &(struct node_call){ OP_RENAME, request, .flags = CALL_ONCE });
+	directory_end_change(to);
+	return err;
 }
 
 MAY_WAIT int core_rename(struct core *core, const struct caller *caller, uint64_t parent,
@@ -294,15 +396,22 @@ MAY_WAIT int core_rename(struct core *core, const struct caller *caller, uint64_
 
 	if (!err && request.exchange)
 		err = flush_name(to, caller, request.new_name);
-	if (!err)
-		err = local_rename(from, to, caller, &request);
-	if (err != LOCAL_DECLINED)
+	if (err)
 		return err;
+	if (from == to || to->owned)
+		prepare_change(from, caller, request.name, true);
+	if (from->owned)
+		prepare_change(to, caller, request.new_name, true);
 
-	directory_begin_change(to, request.new_name);
-	err = change_name(from, request.name, caller,
-			  &(struct node_call){ OP_RENAME, &request, .flags = CALL_ONCE });
-	directory_end_change(to);
+	struct moving there = plan_move(from, request.name, to, request.new_name), back = { 0 };
+
+	if (request.exchange)
+		back = plan_move(to, request.new_name, from, request.name);
+	err = rename_somewhere(from, to, caller, &request);
+	if (!err) {
+		end_move(&there);
+		end_move(&back);
+	}
 	return err;
 }
 
@@ -310,17 +419,15 @@ static MAY_WAIT int ask_for_page(struct node *dir, const struct caller *caller, 
 				 Sheen__ReaddirReply **page)
 {
 	Sheen__Readdir request = SHEEN__READDIR__INIT;
-	uint64_t changes = dir->directory.changes;
-
 	request.ino = dir->node.key;
 	request.cookie = cookie;
 	log_await_node(dir);
 
+	struct directory_moment asked = directory_now(dir);
 	int err = session_call(dir->core, caller, OP_READDIR, &request, CALL_UNORDERED, page);
 
-	if (!err && (*page)->grant && lease_accept(dir, (*page)->grant) &&
-	    directory_is_unchanged(dir, changes))
-		directory_keep_page(dir, cookie, *page);
+	if (!err && (*page)->grant && lease_accept(dir, (*page)->grant))
+		directory_keep_page(dir, cookie, *page, asked);
 	return err;
 }
 

@@ -2,14 +2,16 @@
 
 #include "client-fuse/core/access.h"
 #include "client-fuse/core/flush.h"
+#include "client-fuse/core/idle.h"
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
+#include "client-fuse/core/unborn.h"
 #include "common/log.h"
 
 /* An open may follow a lookup this much later, and must still find a file unlinked in between. */
 #define LOOKUP_GRACE SEC
-#define MAX_ATTRIBUTE_AGE SEC
+#define MAX_ATTRIBUTE_AGE (5 * SEC)
 #define RELEASE_BATCH 4096
 /* A recall may overtake a grant, which is then asked for again; but not so often in a row. */
 #define MAX_VOID_GRANTS 256
@@ -77,7 +79,8 @@ struct node *node_after(struct core *core, uint64_t ino)
 
 struct node *node_ref(struct node *node)
 {
-	node->references++;
+	if (!node->references++)
+		idle_remove(node);
 	return node;
 }
 
@@ -94,6 +97,9 @@ struct node *node_get(struct core *core, uint64_t ino)
 	sheen__time__init(&node->written_at);
 	waitq_init(&node->changed);
 	list_init(&node->pins);
+	list_init(&node->in_idle);
+	list_init(&node->in_cover);
+	directory_init(&node->directory);
 	list_init(&node->names);
 	list_init(&node->dirty);
 	list_init(&node->in_uncommitted);
@@ -117,6 +123,7 @@ int node_get_known(struct core *core, uint64_t ino, struct node **out)
 
 static void free_node(struct node *node)
 {
+	idle_remove(node);
 	lease_drop(node);
 	directory_forget_child(node);
 	tree_remove(&node->core->nodes, &node->node);
@@ -128,8 +135,12 @@ static void free_node(struct node *node)
 
 void node_put(struct node *node)
 {
-	if (--node->references || node->lookups)
-		return;
+	if (!--node->references)
+		idle_add(node);
+}
+
+void node_discard(struct node *node)
+{
 	release_to_mds(node);
 	node->core->sequence_floor = max_u64(node->core->sequence_floor, node->recalled);
 	free_node(node);
@@ -188,6 +199,8 @@ void node_mark_unlinked(struct node *node)
 	/* The answer to a lookup may still be on its way. */
 	if (!node->record)
 		node->looked_up_at = clock_now();
+	/* The user may have found it by a name that it had kept. */
+	node->looked_up_at = max_u64(node->looked_up_at, min_u64(node->named_until, clock_now()));
 	if (node->expiring || node->opens)
 		return;
 	node->expiring = true;
@@ -243,6 +256,7 @@ static void describe(const struct node *node, const Sheen__InodeState *state,
 		.st_ctim = timespec_of(&ctime),
 	};
 	out->estimated = node_is_uncommitted(node);
+	out->name_valid_for = 0;
 	out->valid_for = node->attributes && now < node->core->lease_until
 				 ? min_u64((node->core->lease_until - now) / 2, MAX_ATTRIBUTE_AGE)
 				 : 0;
@@ -287,18 +301,20 @@ static bool keeps_type(struct core *core, const Sheen__Inode *inode)
 	return !node || !node->record || !((node->record->mode ^ inode->mode) & S_IFMT);
 }
 
+static bool state_is_sound(struct core *core, const Sheen__InodeState *state)
+{
+	return inode_is_sound(state->inode) && keeps_type(core, state->inode) &&
+	       state->pending_size <= INT64_MAX && time_is_valid(state->pending_mtime);
+}
+
 static bool is_sound(struct core *core, const Sheen__InodeReply *reply,
 		     const struct node_call *call)
 {
 	uint64_t subject = subject_of(call->request);
 
-	for (size_t i = 0; i < reply->n_inodes; i++) {
-		const Sheen__InodeState *state = reply->inodes[i];
-
-		if (!inode_is_sound(state->inode) || !keeps_type(core, state->inode) ||
-		    state->pending_size > INT64_MAX || !time_is_valid(state->pending_mtime))
+	for (size_t i = 0; i < reply->n_inodes; i++)
+		if (!state_is_sound(core, reply->inodes[i]))
 			return false;
-	}
 	if (subject)
 		return reply->n_inodes && reply->inodes[0]->inode->ino == subject;
 	return reply->n_inodes || !call->attributes || call->dir;
@@ -317,6 +333,37 @@ static void take_first(struct node *node, const Sheen__InodeState *state, struct
 		node_count_lookup(node);
 	if (call->dir)
 		call->found = node_ref(node);
+}
+
+struct node *node_take_listed(struct node *dir, Sheen__DirectoryEntry *entry)
+{
+	Sheen__InodeState *state = entry->state;
+
+	if (!state || !state->grant || !state_is_sound(dir->core, state) ||
+	    state->inode->ino != entry->ino || S_ISDIR(state->inode->mode))
+		return NULL;
+
+	struct node *node = node_get(dir->core, entry->ino);
+
+	take_record(node, state);
+	if (state->grant->covered)
+		lease_accept_cover(node, dir, state->grant);
+	else
+		lease_accept(node, state->grant);
+	return node;
+}
+
+void node_decline_listed(struct node *dir, const Sheen__DirectoryEntry *entry)
+{
+	const Sheen__Grant *grant = entry->state ? entry->state->grant : NULL;
+
+	if (!grant || grant->covered || !entry->ino)
+		return;
+
+	SCOPED(node) struct node *node = node_get(dir->core, entry->ino);
+
+	node->registered = true;
+	node->sequence = max_u64(node->sequence, grant->sequence);
 }
 
 MAY_WAIT int node_call(struct core *core, const struct caller *caller, struct node_call *call)
@@ -339,6 +386,8 @@ MAY_WAIT int node_call(struct core *core, const struct caller *caller, struct no
 	core->map = max_u64(core->map, reply->map);
 	core->log_window = reply->log_window;
 	core->landed = max_u64(core->landed, reply->logged);
+	if (call->opcode == OP_LOG || reply->n_offered)
+		unborn_take_offer(core, reply->offered, reply->n_offered);
 	call->existed = reply->existed;
 	call->named = call->dir && reply->directory && lease_accept(call->dir, reply->directory);
 	for (size_t i = 0; i < reply->n_inodes; i++) {
@@ -387,8 +436,10 @@ void node_free_all(struct core *core)
 {
 	struct node *node;
 
-	for (node = node_after(core, 0); node; node = node_after(core, node->node.key))
+	for (node = node_after(core, 0); node; node = node_after(core, node->node.key)) {
 		node->cover = NULL;
+		list_remove(&node->in_cover);
+	}
 	while ((node = node_after(core, 0)))
 		free_node(node);
 }

@@ -1,6 +1,6 @@
 /*
- * The inodes that this client knows. A node lives while it has lookups or references; then the
- * MDS is told that the client no longer holds it.
+ * The inodes that this client knows. A node lives while it has references, and then for as long
+ * as idle.h says. When it goes, the MDS is told that the client no longer holds it.
  */
 #pragma once
 
@@ -21,12 +21,20 @@ struct node {
 	Sheen__Inode *record;
 	struct waitq changed; /* a pin went, or a chunk arrived or was written */
 
+	uint64_t named_until;	   /* the user may keep a name of it */
+	uint64_t introduced_until; /* and attributes that came with a name */
+
+	/* idle.c */
+	struct list in_idle;
+	bool idle;
+
 	/* lease.c */
 	bool held;	    /* the MDS surely knows that this client has it */
 	bool registered;    /* the MDS may think so, and is to be told when it no longer does */
 	bool owned;	    /* it may be changed through the log */
 	struct node *cover; /* the directory whose lease covers it, with a reference */
-	bool was_covered;
+	struct list in_cover;
+	bool was_covered, foraged_around;
 	bool attributes; /* the record is current */
 	bool unlinked, expiring;
 	uint64_t sequence, recalled; /* of the latest grant and recall */
@@ -45,6 +53,10 @@ struct node {
 
 	/* log.c: the last entry that touches it, and the last that sets its modification time */
 	uint64_t logged, logged_mtime;
+
+	/* unborn.c: the entry that creates it, and where its start is to lie */
+	uint64_t born, first_unit;
+	uint32_t first_target;
 
 	/* access.c */
 	uint64_t read_at;
@@ -81,6 +93,8 @@ struct node *node_ref(struct node *node);
 void node_put(struct node *node);
 void node_cleanup(struct node **node);
 
+/* Releases and frees a node that nobody else refers to. */
+void node_discard(struct node *node);
 /* These take none. */
 struct node *node_find(struct core *core, uint64_t ino);
 struct node *node_after(struct core *core, uint64_t ino);
@@ -99,6 +113,11 @@ struct node_call {
 	struct node *found;
 };
 MAY_WAIT int node_call(struct core *core, const struct caller *caller, struct node_call *call);
+
+/* Takes in the inode of an entry whose page is leased. Gives it, with a reference, or NULL. */
+struct node *node_take_listed(struct node *dir, Sheen__DirectoryEntry *entry);
+/* For one whose page is not. */
+void node_decline_listed(struct node *dir, const Sheen__DirectoryEntry *entry);
 
 /* As this client knows it. */
 void node_describe(const struct node *node, struct attributes *out);

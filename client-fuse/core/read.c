@@ -1,6 +1,7 @@
 /* Reading, and reading ahead. */
 #include "client-fuse/core/access.h"
 #include "client-fuse/core/file.h"
+#include "client-fuse/core/forage.h"
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/target.h"
 #include "client-fuse/core/transfer.h"
@@ -204,6 +205,7 @@ static MAY_WAIT int read_pinned(struct core_file *file, const struct read_reques
 	gather(node, range, &gathering);
 	if (range.start < range.end)
 		read_ahead(file, range, size);
+	forage_around(node, &file->caller);
 	for (size_t i = 0; !err && i < gathering.count; i++) {
 		const struct chunk *chunk = gathering.chunks[i];
 

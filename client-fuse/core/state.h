@@ -30,6 +30,15 @@ struct lane_peer {
 	uint64_t nids_version;
 };
 
+/* The OSTs on which new files may start. */
+struct offer {
+	uint32_t targets[OPS_MAX_OFFERED];
+	size_t count;
+	uint64_t until;
+	uint32_t last; /* that was chosen */
+	bool fetching_root;
+};
+
 enum session_state {
 	SESSION_LIVE,
 	SESSION_RECLAIMING,
@@ -64,6 +73,15 @@ struct core {
 	bool releasing;
 	uint64_t void_grants; /* in a row */
 
+	/* idle.c */
+	struct list idle, spent; /* of nodes, oldest first */
+	size_t idle_count;
+	bool shedding;
+
+	/* unborn.c */
+	struct offer offer;
+	struct list unborn_chunks;
+
 	/* directory.c */
 	struct list remembered;
 	size_t remembered_count;
@@ -89,7 +107,9 @@ struct core {
 	unsigned room_calls;
 
 	/* cache.c, write.c and flush.c */
-	struct list clean_chunks, kept_chunks; /* oldest first */
+	struct list clean_chunks, kept_chunks, foraged_chunks; /* oldest first */
+	uint64_t kept_bytes;
+	unsigned foraging; /* chunks on their way */
 	uint64_t write_counter, dirty_bytes;
 	struct list uncommitted; /* of nodes, oldest first */
 	unsigned uncommitted_count;

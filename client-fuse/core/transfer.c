@@ -257,7 +257,9 @@ static void end_load(struct chunk *chunk, const char *fault)
 	chunk->state = fault ? CHUNK_FAILED : CHUNK_CLEAN;
 	chunk->err = fault ? -EIO : 0;
 	if (!list_empty(&chunk->views))
-		list_append(&core->clean_chunks, &chunk->in_list);
+		list_append(chunk->foraged_at ? &core->foraged_chunks : &core->clean_chunks,
+			    &chunk->in_list);
+	core->foraging -= chunk->foraged_at != 0;
 }
 
 static MAY_WAIT void read_batch(struct batch *batch)

@@ -7,6 +7,7 @@
 #include "client-fuse/core/room.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
+#include "client-fuse/core/unborn.h"
 #include "common/stripe.h"
 
 struct writing {
@@ -23,7 +24,7 @@ static MAY_WAIT int locate(struct writing *writing, struct place *place)
 	Sheen__Extend request = SHEEN__EXTEND__INIT;
 
 	*place = cache_locate(node, writing->range.start);
-	if (place->target)
+	if (place->target || unborn_locate(node, writing->range.start, place))
 		return 0;
 	/* A file that is still in the log gets its layout when that lands. */
 	log_await_node(node);
@@ -117,6 +118,7 @@ static MAY_WAIT void try_to_charge(struct writing *writing, struct chunk *chunk)
 		if (target->settled == target->charged)
 			return;
 		flush_seal(chunk->node);
+		unborn_hurry(core);
 		waitq_wait(&core->cleaned, NEVER);
 	}
 }

@@ -7,6 +7,7 @@
 #include "client-fuse/ops/deserters.h"
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/kernel_cache.h"
+#include "client-fuse/ops/kernel_names.h"
 #include "proto/attributes.h"
 
 static void op_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
@@ -16,6 +17,7 @@ static void op_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *in
 	struct attributes attributes;
 
 	kernel_cache_await_fresh(mount, ino);
+	kernel_names_await_fresh(mount, ino_from_kernel(mount, ino));
 	int err = core_getattr(mount->core, &caller, ino_from_kernel(mount, ino), &attributes);
 
 	if (!err && info)

@@ -10,6 +10,7 @@
 #include "client-fuse/ops/deserters.h"
 #include "client-fuse/ops/locks.h"
 #include "client-fuse/ops/rights.h"
+#include "common/counters.h"
 #include "common/daemon.h"
 #include "common/log.h"
 #include "common/loop.h"
@@ -294,6 +295,7 @@ static int take_in(struct channel_reader *reader)
 		memcpy(request->bytes + HEAD_SIZE, rest, copied - HEAD_SIZE);
 	if (keep)
 		reader->payload = NULL;
+	counter_add(client_kernel_requests, 1);
 	list_request(reader->mount, request);
 	reader->fibers++;
 	fiber_spawn(dispatch, request);

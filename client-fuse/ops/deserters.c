@@ -60,6 +60,7 @@ static const struct rule {
 	[FUSE_SETLKW] = { .effect = LOCKS, .follows = LOCKS },
 	[FUSE_FLUSH] = { .effect = LOCKS, .follows = LOCKS },
 	[FUSE_READDIR] = { .effect = READS, .follows = HANDLE },
+	[FUSE_READDIRPLUS] = { .effect = READS, .follows = HANDLE },
 	[FUSE_RELEASE] = { .follows = HANDLE },
 	[FUSE_RELEASEDIR] = { .follows = HANDLE },
 };

@@ -168,6 +168,16 @@ static bool has_stale_pages(const struct mount *mount, uint64_t ino, uint64_t se
 	return false;
 }
 
+bool kernel_cache_is_stale(struct mount *mount, uint64_t ino)
+{
+	monitor_enter(&mount->monitor);
+
+	bool stale = has_stale_pages(mount, ino, UINT64_MAX);
+
+	monitor_leave(&mount->monitor);
+	return stale;
+}
+
 MAY_WAIT void kernel_cache_await_fresh(struct mount *mount, uint64_t ino)
 {
 	monitor_enter(&mount->monitor);
@@ -185,14 +195,18 @@ void kernel_cache_spoil_pages(struct page_lock *lock, uint64_t offset)
 }
 
 /* This kind of notification never blocks. */
-void kernel_cache_drop_attributes(void *owner, uint64_t ino)
+bool kernel_cache_drop_attributes(void *owner, uint64_t ino)
 {
 	struct mount *mount = owner;
 
 	monitor_enter(&mount->monitor);
-	if (!mount->detached)
-		fuse_lowlevel_notify_inval_inode(mount->session, ino_for_kernel(mount, ino), -1, 0);
+
+	bool known = mount->detached || !mount->session ||
+		     fuse_lowlevel_notify_inval_inode(mount->session, ino_for_kernel(mount, ino),
+						      -1, 0) != -ENOENT;
+
 	monitor_leave(&mount->monitor);
+	return known;
 }
 
 static int notify_kernel(void *arg)

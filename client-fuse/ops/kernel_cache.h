@@ -60,6 +60,7 @@ void kernel_cache_spoil_pages(struct page_lock *lock, uint64_t offset);
 /* After the reply. */
 MAY_WAIT void page_lock_cleanup(struct page_lock *lock);
 
+bool kernel_cache_is_stale(struct mount *mount, uint64_t ino);
 /* Waits until the pages that are stale now have been invalidated. */
 MAY_WAIT void kernel_cache_await_fresh(struct mount *mount, uint64_t ino);
 
@@ -76,7 +77,7 @@ MAY_WAIT void kernel_cache_tell_size(const struct fuse_file_info *info,
 MAY_WAIT void kernel_cache_refresh_size(const struct fuse_file_info *info);
 
 /* The core's hooks. */
-void kernel_cache_drop_attributes(void *owner, uint64_t ino);
+bool kernel_cache_drop_attributes(void *owner, uint64_t ino);
 MAY_WAIT void kernel_cache_drop_data(void *owner, uint64_t ino, struct range range);
 
 /* Starts no more invalidations, and waits for those that run. Requests must still be served. */

@@ -1,26 +1,49 @@
 /* Requests that find, make, remove and rename names. */
+#include "client-fuse/ops/kernel_cache.h"
+#include "client-fuse/ops/kernel_names.h"
 #include "client-fuse/ops/moves.h"
 
-/* Attributes that come with an entry get no time: they could not be taken back on their way. */
+/* The kernel applies the answer to a change even after an invalidation, so it gets no time. */
 struct fuse_entry_param entry_for(const struct mount *mount, const struct attributes *attributes)
 {
 	return (struct fuse_entry_param){ .ino = ino_for_kernel(mount, attributes->stat.st_ino),
 					  .attr = attributes->stat };
 }
 
-static void reply_entry(fuse_req_t req, int err, const struct attributes *attributes)
+static double seconds_left(uint64_t duration, uint64_t age)
 {
-	struct mount *mount = mount_of(req);
+	return (double)(duration - min_u64(age, duration)) / SEC;
+}
 
-	if (err) {
-		fuse_reply_err(req, -err);
-		return;
-	}
-
+struct fuse_entry_param entry_to_keep(struct mount *mount, const struct attributes *attributes,
+				      uint64_t age)
+{
 	struct fuse_entry_param entry = entry_for(mount, attributes);
+	const struct stat *stat = &attributes->stat;
+
+	entry.entry_timeout = seconds_left(attributes->name_valid_for, age);
+	/* Where the answer to a GETATTR would be held back, the kernel must send one. */
+	if (!attributes->estimated &&
+	    !(S_ISDIR(stat->st_mode) ? kernel_names_are_stale(mount, stat->st_ino)
+				     : kernel_cache_is_stale(mount, stat->st_ino)))
+		entry.attr_timeout = seconds_left(attributes->valid_for, age);
+	return entry;
+}
+
+static void send_entry(fuse_req_t req, struct fuse_entry_param entry)
+{
+	struct core *core = mount_of(req)->core;
 
 	if (fuse_reply_entry(req, &entry))
-		core_forget(mount->core, attributes->stat.st_ino, 1);
+		core_forget(core, entry.attr.st_ino, 1);
+}
+
+static void reply_entry(fuse_req_t req, int err, const struct attributes *attributes)
+{
+	if (err)
+		fuse_reply_err(req, -err);
+	else
+		send_entry(req, entry_for(mount_of(req), attributes));
 }
 
 static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
@@ -30,9 +53,15 @@ static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 	struct attributes found;
 	int err = core_lookup(mount->core, &caller, ino_from_kernel(mount, parent), name, &found);
 
-	if (!err)
-		moves_note_entry(req, ino_from_kernel(mount, parent), name, &found.stat);
-	reply_entry(req, err, &found);
+	if (err) {
+		fuse_reply_err(req, -err);
+		return;
+	}
+
+	uint64_t found_at = clock_now();
+
+	moves_note_entry(req, ino_from_kernel(mount, parent), name, &found.stat);
+	send_entry(req, entry_to_keep(mount, &found, clock_now() - found_at));
 }
 
 static void op_forget(fuse_req_t req, fuse_ino_t ino, uint64_t lookups)

@@ -2,8 +2,8 @@
  * The mount: the core, adapted to the kernel through libfuse's low-level API. Each request runs in
  * a fiber on the loop that read it.
  *
- * The kernel keeps names for no time, attributes for as long as the core allows, and pages until
- * the core takes them back.
+ * The kernel keeps names and attributes for as long as the core allows, and pages until the core
+ * takes them back.
  */
 #pragma once
 
@@ -52,6 +52,10 @@ struct mount {
 	unsigned invalidations;
 	bool detached;
 	struct waitq changed;
+	/* kernel_names.c */
+	struct list removals;
+	uint64_t removals_started;
+
 	/* caller.c */
 	struct known_job jobs[JOB_CACHE_SIZE];
 };
@@ -109,3 +113,6 @@ MAY_WAIT int reports_set(fuse_req_t req, fuse_ino_t ino, const char *name,
 
 /* names.c: the entry for an inode that a call found or made. */
 struct fuse_entry_param entry_for(const struct mount *mount, const struct attributes *attributes);
+/* The same for one that a lookup found @age ago, which the kernel may keep. */
+struct fuse_entry_param entry_to_keep(struct mount *mount, const struct attributes *attributes,
+				      uint64_t age);

@@ -66,8 +66,10 @@ MAY_WAIT int hold_name(struct hold *hold, struct mds *mds, uint64_t dir, Protobu
 		if (err)
 			break;
 		hold->leases[i] = lease_claim(mds, inos[i]);
-		err = lease_recall_names(mds, hold->leases[i], NULL, &name,
-					 inos[i] == dir && name.len);
+		err = lease_recall_for(
+			mds, hold->leases[i], NULL,
+			(struct impending){ .names = &name,
+					    .name_count = inos[i] == dir && name.len });
 	}
 	return !err && mds->stopping ? -ECANCELED : err;
 }

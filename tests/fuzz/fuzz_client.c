@@ -370,7 +370,13 @@ static MAY_WAIT int serve(struct lnet_request *request)
 	return script_serve(request);
 }
 
-static MAY_WAIT void drop_attributes(void *owner, uint64_t ino)
+static MAY_WAIT bool drop_attributes(void *owner, uint64_t ino)
+{
+	fiber_yield();
+	return ino % 4;
+}
+
+static MAY_WAIT void drop_name(void *owner, uint64_t dir, ProtobufCBinaryData name, uint64_t until)
 {
 	fiber_yield();
 }
@@ -391,14 +397,15 @@ static MAY_WAIT void start(void)
 						 .serve = serve,
 						 .identify = tickets_identify });
 	pipes_listen(net, STAND_IN_PORT, NID_TCP);
-	core = core_create(&(struct core_config){ .settings = &settings,
-						  .pool = pool,
-						  .key = *world_key(),
-						  .mds = pipes_nids(STAND_IN_PORT, NID_TCP),
-						  .fsname = "fs",
-						  .subdir = "",
-						  .name = "client",
-						  .hooks = { NULL, drop_attributes, drop_data } });
+	core = core_create(
+		&(struct core_config){ .settings = &settings,
+				       .pool = pool,
+				       .key = *world_key(),
+				       .mds = pipes_nids(STAND_IN_PORT, NID_TCP),
+				       .fsname = "fs",
+				       .subdir = "",
+				       .name = "client",
+				       .hooks = { NULL, drop_attributes, drop_data, drop_name } });
 	core_open_lane(core);
 	if (core_join(core, &error))
 		fuzz_fail("%s", error.text);
@@ -497,6 +504,7 @@ static void prepare(void)
 	settings.client_cache_size = BUF_MAX_SIZE;
 	settings.client_read_ahead = settings.client_rpc_size = 256 * KIB;
 	settings.client_cached_names = 4;
+	settings.client_cached_inodes = 4;
 	fuzz_check(!buf_pool_create(&pool, settings.client_cache_size, NULL));
 	fuzz_check(!buf_pool_create(&server_pool, BUF_MAX_SIZE, NULL));
 	script_prepare();
