@@ -26,7 +26,9 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno
 	$(if $(WERROR),-Werror)
 COMPILE = $(CC) $(PREPROCESS) $(WARNINGS) $(SANITIZERS) $(CFLAGS) -pthread -MD -MP
 LINK = $(CC) $(SANITIZERS) $(CFLAGS) $(LDFLAGS) -pthread -Wl,--as-needed
-LIBS = $(shell pkg-config --libs $(PACKAGES)) -lrocksdb -lm
+# Messages and RocksDB make many small allocations. The sanitizers bring an allocator of their own.
+ALLOCATOR := $(if $(SANITIZE),,-Wl,--no-as-needed -ljemalloc)
+LIBS = $(shell pkg-config --libs $(PACKAGES)) -lrocksdb -lm $(ALLOCATOR)
 
 sources = $(filter-out %/main.c,$(wildcard $(1)/*.c $(1)/*/*.c))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))

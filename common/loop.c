@@ -9,6 +9,18 @@
 
 #include "common/scheduler.h"
 
+/*
+ * Polling pays only while requests are small and a CPU would otherwise idle. A turn, or a yield to
+ * other threads, that takes longer than these shows that it is not so, and stops it for a while.
+ */
+#define LONG_TURN (100 * USEC)
+#define LONG_YIELD (100 * USEC)
+#define POLLING_PAUSE MSEC
+#define LEAST_BULK (512 * KIB)
+#define BULK_PAUSE (25 * MSEC)
+/* It starts after so many turns with no long gap, which a heartbeat does not take. */
+#define BUSY_TURNS 16
+
 static __thread struct loop *current;
 
 int loop_create(struct loop **out, struct error *error)
@@ -46,6 +58,12 @@ struct loop *loop_current(void)
 void loop_set_polling(struct loop *loop, uint64_t duration)
 {
 	loop->polling = duration;
+}
+
+void loop_note_bulk(size_t bytes)
+{
+	if (bytes >= LEAST_BULK && current)
+		current->polls_from = clock_now() + BULK_PAUSE;
 }
 
 void loop_post(struct loop *loop, struct loop_task *task)
@@ -91,26 +109,45 @@ static void enter_kernel(struct loop *loop, uint64_t deadline)
 	atomic_store_explicit(&loop->asleep, false, memory_order_relaxed);
 }
 
+/* After a turn that @began then: whether to look for work again without sleeping. */
+static bool keeps_polling(struct loop *loop, bool worked, uint64_t began)
+{
+	uint64_t now = clock_now();
+
+	if (worked && now - began > LONG_TURN)
+		loop->polls_from = max_u64(loop->polls_from, now + POLLING_PAUSE);
+	if (worked) {
+		loop->busy_turns =
+			now < loop->polls_until + loop->polling ? loop->busy_turns + 1 : 0;
+		loop->polls_until = now + loop->polling;
+	}
+	if (loop->busy_turns < BUSY_TURNS || now < loop->polls_from || now >= loop->polls_until)
+		return false;
+	if (worked)
+		return true;
+	sched_yield();
+	if (clock_now() - now > LONG_YIELD)
+		loop->polls_from = now + POLLING_PAUSE;
+	return true;
+}
+
 void loop_run(struct loop *loop, void (*main)(void *), void *arg)
 {
 	struct scheduler *scheduler = &loop->scheduler;
-	uint64_t poll_until = 0;
 
 	assert(!fiber_current());
 	current = loop;
 	fiber_spawn(main, arg);
 	for (;;) {
+		uint64_t began = loop->polling ? clock_now() : 0;
 		bool worked = run_posted(loop);
 		worked |= scheduler_run(scheduler);
 		if (!scheduler->fiber_count && !loop->posted)
 			return;
 
-		if (worked && loop->polling)
-			poll_until = clock_now() + loop->polling;
-		else if (poll_until && clock_now() >= poll_until)
-			poll_until = 0;
-
-		enter_kernel(loop, poll_until ? 0 : scheduler_next_due(scheduler));
+		enter_kernel(loop, loop->polling && keeps_polling(loop, worked, began)
+					   ? 0
+					   : scheduler_next_due(scheduler));
 		ring_reap(&loop->ring);
 		scheduler_wake_due(scheduler);
 	}

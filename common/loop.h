@@ -25,8 +25,10 @@ int loop_thread_start(struct loop_thread **out, const char *name, void (*main)(v
 /* Blocks the calling thread until that loop has ended, and frees it. */
 void loop_thread_join(struct loop_thread *thread);
 
-/* After useful work, poll for this long before sleeping: waking a core costs more. Default 0. */
+/* While busy with small steps, poll for this long before sleeping: waking a core costs more. */
 void loop_set_polling(struct loop *loop, uint64_t duration);
+/* The current loop is moving @bytes at once. If they are many, polling would only burn time. */
+void loop_note_bulk(size_t bytes);
 
 /* Runs task->run on @loop, outside any fiber. Callable from any thread while the loop runs. */
 struct loop_task {

@@ -30,7 +30,7 @@ struct ring {
 struct loop {
 	struct ring ring;
 	struct scheduler scheduler;
-	uint64_t polling;
+	uint64_t polling, polls_from, polls_until, busy_turns;
 
 	/* Other threads touch only what follows, and read ring.bell. */
 	_Atomic(struct loop_task *) posted; /* the newest first */

@@ -27,8 +27,9 @@ typedef char setting_text[512];
 	  "How long a peer may stay silent before its connection is dropped and made again.") \
 	X(net, credits, number, "64", "4", "1024", \
 	  "Calls that a peer may have in flight on one connection.") \
-	X(net, polling, duration, "0us", "0us", "10ms", \
-	  "How long a busy loop polls before it sleeps.") \
+	X(net, polling, duration, "1ms", "0us", "10ms", \
+	  "How long a loop that is serving small requests polls before it sleeps, while a CPU " \
+	  "is idle.") \
 	X(mds, client_timeout, duration, "15s", "1s", "10m", \
 	  "How long a silent client may block others before it is evicted.") \
 	X(mds, scrub_rate, size, "64M", "64K", "1T", "What a scrub reads of each OST in a second.") \
@@ -55,6 +56,8 @@ typedef char setting_text[512];
 	  "Names that a mount remembers without an inode: listed, absent or dropped ones.") \
 	X(client, read_ahead, size, "16M", "0", "4G", \
 	  "How far ahead of a sequential reader to fetch, at most.") \
+	X(client, stream_size, size, "64M", "0", "1T", \
+	  "A file of this size is read around the kernel's cache, the first time; 0 is never.") \
 	X(client, write_behind, size, "64M", "1M", "64G", \
 	  "Written data that may wait for its OSTs; at most half the cache is used.") \
 	X(client, rpc_size, size, "4M", "64K", "16M", "The most data in one call to an OST.") \

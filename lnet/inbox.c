@@ -1,5 +1,6 @@
 /* Cuts the incoming stream into frames, and hands each to the part of lnet that it is for. */
 #include "common/counters.h"
+#include "common/loop.h"
 #include "lnet/conn.h"
 
 static void take_probe(struct lnet_conn *conn, const struct frame *frame, const uint8_t *body)
@@ -40,6 +41,7 @@ static void begin_frame(struct lnet_conn *conn)
 		conn_malformed(conn, flaw);
 		return;
 	}
+	loop_note_bulk(frame->bulk_size);
 	inbox->body_left = frame_tables_size(frame) + frame->body_size;
 	inbox->body = xmalloc(inbox->body_left + 1);
 	inbox->bulk = (struct cursor){ .left = frame_inline_bulk(frame) };

@@ -1,5 +1,6 @@
 /* The frames that wait to leave, in order, shown to the driver as one stream. */
 #include "common/fault.h"
+#include "common/loop.h"
 #include "lnet/conn.h"
 
 struct parcel *parcel_new(const struct frame *frame)
@@ -9,6 +10,7 @@ struct parcel *parcel_new(const struct frame *frame)
 
 	*parcel = (struct parcel){ .size = size };
 	frame_encode(frame, parcel->bytes);
+	loop_note_bulk(frame->bulk_size);
 	return parcel;
 }
 

@@ -140,7 +140,8 @@ void inode_save(struct mds *mds, struct inode *inode)
 	assert(!inode->deleted);
 	inode->record->change++;
 	inode->record->snapshot = mds->super->snapshot;
-	journal_put(&mds->journal, record_key(inode->node.key, TAG_INODE), &inode->record->base);
+	journal_put_live(&mds->journal, record_key(inode->node.key, TAG_INODE),
+			 &inode->record->base);
 	inode->position = journal_position(&mds->journal);
 }
 

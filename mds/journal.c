@@ -10,7 +10,8 @@ struct change {
 	struct tree_node node; /* hash of the key, serial */
 	struct list in_batch;
 	uint64_t position;
-	void *value; /* NULL deletes */
+	ProtobufCMessage *live; /* that has yet to be packed */
+	void *value;		/* NULL deletes */
 	size_t value_size, key_size;
 	uint8_t key[];
 };
@@ -36,6 +37,15 @@ static struct change *newest_change(struct journal *journal, const struct record
 	return NULL;
 }
 
+static void pack_live(struct change *change)
+{
+	if (!change->live)
+		return;
+	free(change->value);
+	change->value = record_pack(change->live, &change->value_size);
+	change->live = NULL;
+}
+
 static MAY_WAIT void commit_open_batch(struct journal *journal)
 {
 	size_t count = 0;
@@ -43,6 +53,7 @@ static MAY_WAIT void commit_open_batch(struct journal *journal)
 	SCOPED(heap) struct change **sealed = xcalloc(journal->open_count, sizeof(void *));
 
 	list_for_each(change, &journal->open, struct change, in_batch) {
+		pack_live(change);
 		batch[count].key = (struct slice){ change->key, change->key_size };
 		batch[count].value = (struct slice){ change->value, change->value_size };
 		sealed[count++] = change;
@@ -87,8 +98,8 @@ static void committer(void *arg)
 	journal->committing = false;
 }
 
-static void add_change(struct journal *journal, const struct record_key *key, void *value,
-		       size_t size)
+static struct change *add_change(struct journal *journal, const struct record_key *key, void *value,
+				 size_t size)
 {
 	struct change *change = newest_change(journal, key);
 
@@ -105,12 +116,14 @@ static void add_change(struct journal *journal, const struct record_key *key, vo
 		list_append(&journal->open, &change->in_batch);
 		journal->open_count++;
 	}
+	change->live = NULL;
 	change->value = value;
 	change->value_size = size;
 	if (!journal->committing) {
 		journal->committing = true;
 		fiber_spawn(committer, journal);
 	}
+	return change;
 }
 
 void journal_put(struct journal *journal, struct record_key key, ProtobufCMessage *record)
@@ -119,6 +132,11 @@ void journal_put(struct journal *journal, struct record_key key, ProtobufCMessag
 	void *value = record_pack(record, &size);
 
 	add_change(journal, &key, value, size);
+}
+
+void journal_put_live(struct journal *journal, struct record_key key, ProtobufCMessage *record)
+{
+	add_change(journal, &key, NULL, 0)->live = record;
 }
 
 void journal_put_mark(struct journal *journal, struct record_key key)
@@ -163,9 +181,12 @@ static int unpack(const ProtobufCMessageDescriptor *type, const void *value, siz
 MAY_WAIT int journal_get(struct journal *journal, struct record_key key,
 			 const ProtobufCMessageDescriptor *type, void *out)
 {
-	const struct change *change = newest_change(journal, &key);
+	struct change *change = newest_change(journal, &key);
 	SCOPED(heap) void *value = NULL;
 	size_t size;
+
+	if (change)
+		pack_live(change);
 
 	if (change)
 		return change->value ? unpack(type, change->value, change->value_size, out)

@@ -30,6 +30,11 @@ void journal_init(struct journal *journal, struct store *store);
 MAY_WAIT void journal_drain(struct journal *journal);
 
 void journal_put(struct journal *journal, struct record_key key, ProtobufCMessage *record);
+/*
+ * The same for a record that may change again before its batch is sealed, and is packed only then.
+ * It must last until the batch is durable, or until its key is next put or deleted.
+ */
+void journal_put_live(struct journal *journal, struct record_key key, ProtobufCMessage *record);
 void journal_put_mark(struct journal *journal, struct record_key key);
 void journal_delete(struct journal *journal, struct record_key key);
 

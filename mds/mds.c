@@ -51,7 +51,7 @@ MAY_WAIT bool mds_pause(struct mds *mds, uint64_t duration)
 
 void mds_save_superblock(struct mds *mds)
 {
-	journal_put(&mds->journal, record_key(0, TAG_SUPERBLOCK), &mds->super->base);
+	journal_put_live(&mds->journal, record_key(0, TAG_SUPERBLOCK), &mds->super->base);
 }
 
 uint64_t mds_new_ids(struct mds *mds, uint64_t count)
@@ -168,6 +168,8 @@ MAY_WAIT void mds_close(struct mds *mds)
 	jobs_free_all(mds);
 	locks_free_all(mds);
 	lease_free_all(mds);
+	/* The open batch may point to a session's record. */
+	journal_drain(&mds->journal);
 	session_free_all(mds);
 	map_free(mds);
 	lnet_destroy(mds->net);

@@ -142,10 +142,27 @@ static MAY_WAIT bool glance_at(struct txn *txn, struct name *names, size_t count
 	return whole;
 }
 
+/* Tells whether the client has let go of the inode, and nobody else has it. */
+static bool release_with_name(struct txn *txn, const struct inode *inode)
+{
+	struct lease *lease =
+		txn->entry && txn->entry->release ? lease_find(txn->mds, inode->node.key) : NULL;
+
+	/* Those are its owner's and this claim's. */
+	if (!lease || lease->references != 2 || lease->dead_count)
+		return false;
+	lease_release(txn->mds, lease->owner);
+	return true;
+}
+
 static void unlink_name(struct txn *txn, const struct name *name)
 {
 	dir_remove(txn->mds, name->dir, name->text, name->child);
 	room_note_freed(txn->mds, 2 * name->text.len);
+	if (!name->child->record->nlink && release_with_name(txn, name->child)) {
+		orphan_destroy(txn->mds, name->child);
+		return;
+	}
 	txn_save(txn, name->child, false);
 	if (!name->child->record->nlink)
 		orphan_add(txn->mds, name->child,

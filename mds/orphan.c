@@ -21,6 +21,14 @@ void orphan_add(struct mds *mds, struct inode *inode, bool announce)
 	watch(mds, inode->node.key, announce);
 }
 
+void orphan_destroy(struct mds *mds, struct inode *inode)
+{
+	if (inode->record->data_version)
+		jobs_add_destroy(mds, inode->record);
+	room_note_freed(mds, sheen__inode__get_packed_size(inode->record));
+	inode_delete(mds, inode);
+}
+
 MAY_WAIT void orphan_reap(struct mds *mds, uint64_t ino)
 {
 	struct inode *inode;
@@ -31,10 +39,7 @@ MAY_WAIT void orphan_reap(struct mds *mds, uint64_t ino)
 	if (lease_find(mds, ino)) {
 		watch(mds, ino, true);
 	} else if (!inode->record->nlink) {
-		if (inode->record->data_version)
-			jobs_add_destroy(mds, inode->record);
-		room_note_freed(mds, sheen__inode__get_packed_size(inode->record));
-		inode_delete(mds, inode);
+		orphan_destroy(mds, inode);
 		journal_delete(&mds->journal, record_key_1(TAG_ORPHAN, ino));
 	}
 	inode_put(mds, inode);

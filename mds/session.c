@@ -55,8 +55,8 @@ static struct session *add_session(struct mds *mds, uint64_t id, Sheen__ClientRe
 
 void session_save(struct mds *mds, struct session *session)
 {
-	journal_put(&mds->journal, record_key_1(TAG_CLIENT, session->node.key),
-		    &session->record->base);
+	journal_put_live(&mds->journal, record_key_1(TAG_CLIENT, session->node.key),
+			 &session->record->base);
 }
 
 static bool is_connected(const struct session *session)

@@ -232,19 +232,28 @@ void txn_reply(struct txn *txn, const ProtobufCMessage *reply)
 	txn->reply = message_copy(reply);
 }
 
+/* They are packed here, once, and ride as fields that protobuf-c passes on unread. */
 void txn_reply_with_inodes(struct txn *txn, struct inode *const *inodes, size_t count)
 {
-	SCOPED(heap) Sheen__InodeState *states = xcalloc(count + 1, sizeof(*states));
-	SCOPED(heap) Sheen__InodeState **pointers = xcalloc(count + 1, sizeof(void *));
-	Sheen__InodeReply reply = SHEEN__INODE_REPLY__INIT;
+	Sheen__InodeReply *reply = xmalloc(sizeof(*reply));
+	Sheen__InodeState state = SHEEN__INODE_STATE__INIT, *states = &state;
+	Sheen__InodeReply one = SHEEN__INODE_REPLY__INIT;
 
+	sheen__inode_reply__init(txn->reply = reply);
+	reply->base.unknown_fields = xcalloc(count + 1, sizeof(*reply->base.unknown_fields));
+	one.inodes = &states;
+	one.n_inodes = 1;
 	for (size_t i = 0; i < count; i++) {
-		sheen__inode_state__init(pointers[i] = &states[i]);
-		states[i].inode = inodes[i]->record;
+		ProtobufCMessageUnknownField *field =
+			&reply->base.unknown_fields[reply->base.n_unknown_fields++];
+
+		state.inode = inodes[i]->record;
+		field->data = message_pack(&one.base, &field->len);
+		/* Less the byte that has the tag and the type. */
+		field->tag = field->data[0] >> 3;
+		field->wire_type = PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
+		memmove(field->data, field->data + 1, --field->len);
 	}
-	reply.inodes = pointers;
-	reply.n_inodes = count;
-	txn_reply(txn, &reply.base);
 }
 
 Sheen__InodeReply *txn_build_reply(struct txn *txn)

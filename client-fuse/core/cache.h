@@ -57,6 +57,7 @@ struct chunk {
 	uint64_t charge;   /* against the grant; 0 if its writer waits for it */
 	uint64_t memory;   /* against the write-behind window */
 	bool mapped;
+	uint64_t lingers_until; /* more of its stream may be waited for so long */
 };
 
 struct view {

@@ -150,6 +150,7 @@ struct read_request {
 	 */
 	void (*deliver)(void *arg, const struct iovec *parts, size_t count);
 	void *arg;
+	bool streamed; /* it would have kept them, but for core_seems_a_stream */
 };
 MAY_WAIT int core_read(struct core_file *file, const struct read_request *request);
 

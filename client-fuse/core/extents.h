@@ -29,5 +29,7 @@ MAY_WAIT ssize_t core_copy(const struct copy_request *request);
 MAY_WAIT int core_file_getattr(struct core_file *file, struct attributes *out);
 /* Whether the core's user may have a shared mapping of the file that can be stored to. */
 bool core_may_be_stored_to(const struct core_file *file);
+/* Whether the file is large, and is likely to be read just once and in large pieces. */
+bool core_seems_a_stream(const struct core_file *file);
 /* Whether the next read should reach the core, to set the access time. */
 bool core_wants_a_read(const struct core_file *file);

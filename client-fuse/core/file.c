@@ -10,6 +10,19 @@
 /* Most programs never sync a checkpoint, so closing does after this much was written. */
 #define SYNC_ON_CLOSE MIB
 
+/* Around the user's cache, smaller reads cost more in requests than they save in copies. */
+#define LEAST_STREAM_READ (64 * KIB)
+/* After so many of those through one descriptor, no file is taken for a stream for a while. */
+#define LEAST_CRAWL 1024
+#define CRAWLING_TIME (600 * SEC)
+
+static bool is_large(const struct node *node)
+{
+	uint64_t least = node->core->settings->client_stream_size;
+
+	return least && node_size(node) >= least;
+}
+
 MAY_WAIT int core_open(struct core *core, const struct caller *caller, uint64_t ino, bool write,
 		       struct core_file **out)
 {
@@ -29,6 +42,8 @@ MAY_WAIT int core_open(struct core *core, const struct caller *caller, uint64_t 
 				  .write = write,
 				  .errors_seen = node->errors_reported };
 
+	file.streams = !write && is_large(node) && node->bytes_streamed < node_size(node) / 2 &&
+		       !node->user_cached && clock_now() >= core->crawling_until;
 	node->opens++;
 	node->write_opens += write;
 	*out = xmemdup(&file, sizeof(file));
@@ -52,6 +67,21 @@ bool core_may_be_stored_to(const struct core_file *file)
 	CORE_ENTER(file->node->core);
 
 	return file->node->user_cached && file->node->write_opens;
+}
+
+bool core_seems_a_stream(const struct core_file *file)
+{
+	return file->streams;
+}
+
+void file_note_uncached_read(struct core_file *file, size_t size)
+{
+	if (!file->streams)
+		return;
+	file->node->bytes_streamed += size;
+	file->bytes_read += size;
+	if (++file->reads == LEAST_CRAWL && file->bytes_read < LEAST_CRAWL * LEAST_STREAM_READ)
+		file->node->core->crawling_until = clock_now() + CRAWLING_TIME;
 }
 
 bool core_wants_a_read(const struct core_file *file)

@@ -9,6 +9,7 @@ struct core_file {
 	struct node *node;
 	struct caller caller;
 	bool write;
+	bool streams;	  /* it was taken for a stream when it was opened */
 	bool lost_locks;  /* to an eviction, so its calls fail from now on */
 	uint64_t written; /* since the last sync */
 	uint64_t errors_seen;
@@ -17,8 +18,10 @@ struct core_file {
 	/* Read-ahead: where the reader is expected, how far to stay ahead, and how far it has got.
 	 */
 	uint64_t next_read, window, fetched_to;
+	uint64_t reads, bytes_read; /* that its user does not keep */
 };
 
+void file_note_uncached_read(struct core_file *file, size_t size);
 /* Sets the size of a regular file. */
 MAY_WAIT int file_truncate(struct node *node, const struct caller *caller, uint64_t size);
 /* Accepts bytes that @pin covers, and returns how many. */

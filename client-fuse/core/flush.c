@@ -26,6 +26,11 @@ static uint64_t dirty_limit(const struct core *core)
 	return min_u64(core->settings->client_write_behind, buf_pool_size(core->config.pool) / 2);
 }
 
+bool flush_may_linger(const struct core *core)
+{
+	return core->dirty_bytes < dirty_limit(core) / 2;
+}
+
 static void note_backlog(struct core *core, uint64_t backlog, uint64_t now)
 {
 	if (backlog < core->backlog && now < core->backlog_seen_at + BACKLOG_MEMORY)
@@ -211,7 +216,7 @@ static void end_commit(struct commit *commit, int err)
 	mark_committed(node, commit->writes);
 }
 
-MAY_WAIT void flush_node(struct node *node)
+static MAY_WAIT void commit_writes(struct node *node)
 {
 	uint64_t counter = node->core->write_counter;
 	const struct chunk *oldest;
@@ -232,6 +237,15 @@ MAY_WAIT void flush_node(struct node *node)
 		end_commit(&commit, send_commit(node->core, OP_COMMIT, &commit.request));
 	}
 	mutex_unlock(&node->committing);
+}
+
+MAY_WAIT void flush_node(struct node *node)
+{
+	flush_seal(node);
+	list_for_each(chunk, &node->dirty, struct chunk, in_list)
+		if (chunk->lingers_until)
+			transfer_hurry(chunk->target);
+	commit_writes(node);
 }
 
 /* Small files whose data has all arrived, each with a reference and its `committing`. */
@@ -304,7 +318,7 @@ static void flush_in_background(void *arg)
 	CORE_ENTER(((struct node *)arg)->core);
 	SCOPED(node) struct node *node = arg;
 
-	flush_node(node);
+	commit_writes(node);
 	node->flushing = false;
 }
 

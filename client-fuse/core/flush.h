@@ -12,6 +12,8 @@
 MAY_WAIT int flush_throttle(struct node *node, size_t size);
 /* Adds a new chunk to the node's dirty ones. With @stay_back it waits, as the tail, for more. */
 void flush_add_chunk(struct chunk *chunk, bool stay_back);
+/* Whether memory is so plentiful that a chunk may wait to share a call. */
+bool flush_may_linger(const struct core *core);
 /* The tail, if a write at @offset would carry on from it within its stripe unit. */
 struct chunk *flush_tail_before(const struct node *node, uint64_t offset);
 /* Sends the tail on its way. */

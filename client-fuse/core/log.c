@@ -41,6 +41,12 @@ static void drop_landed(struct core *core)
 	waitq_wake_all(&core->log_moved);
 }
 
+static bool is_finished_with(const struct node *removed)
+{
+	return !removed->lookups && !removed->opens && !node_is_uncommitted(removed) &&
+	       list_empty(&removed->dirty);
+}
+
 static MAY_WAIT int send_batch(struct core *core)
 {
 	Sheen__LogEntry *entries[OPS_MAX_LOG_ENTRIES];
@@ -51,6 +57,8 @@ static MAY_WAIT int send_batch(struct core *core)
 	list_for_each(entry, &core->log, struct entry, in_log) {
 		if (batch.n_entries == OPS_MAX_LOG_ENTRIES)
 			break;
+		entry->message->release =
+			entry->message->remove && is_finished_with(entry->nodes[1]);
 		entries[batch.n_entries++] = entry->message;
 	}
 

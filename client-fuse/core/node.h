@@ -61,6 +61,9 @@ struct node {
 	/* access.c */
 	uint64_t read_at;
 
+	/* file.c */
+	uint64_t bytes_streamed;
+
 	/* cache.c */
 	struct tree views;
 

@@ -202,6 +202,8 @@ static MAY_WAIT int read_pinned(struct core_file *file, const struct read_reques
 
 	node->user_cached |= request->cached;
 	node->user_read |= request->cached;
+	if (request->streamed && range.start < range.end)
+		file_note_uncached_read(file, range.end - range.start);
 	gather(node, range, &gathering);
 	if (range.start < range.end)
 		read_ahead(file, range, size);

@@ -73,6 +73,9 @@ struct core {
 	bool releasing;
 	uint64_t void_grants; /* in a row */
 
+	/* file.c */
+	uint64_t crawling_until;
+
 	/* idle.c */
 	struct list idle, spent; /* of nodes, oldest first */
 	size_t idle_count;

@@ -13,6 +13,7 @@ static void init_channel(struct channel *channel, struct target *target, bool wr
 {
 	*channel = (struct channel){ .target = target, .write = write };
 	list_init(&channel->queue);
+	waitq_init(&channel->filled);
 }
 
 struct target *target_get(struct core *core, uint32_t id)

@@ -11,6 +11,7 @@ struct channel {
 	uint64_t queued; /* bytes */
 	unsigned senders;
 	bool starting;
+	struct waitq filled; /* for a sender that waits for a stream to fill its call */
 };
 
 struct target {

@@ -310,12 +310,34 @@ static void start_sender(struct channel *channel)
 	fiber_spawn(send_queue, channel);
 }
 
+/* Until when the first chunk waits for others. Each call costs its OST two flushes. */
+static uint64_t lingers_until(const struct channel *channel)
+{
+	const struct chunk *first = list_first(&channel->queue, struct chunk, in_queue);
+
+	return first && channel->queued < channel->target->core->settings->client_rpc_size
+		       ? first->lingers_until
+		       : 0;
+}
+
+void transfer_hurry(struct target *target)
+{
+	struct chunk *first = list_first(&target->writes.queue, struct chunk, in_queue);
+
+	/* The others go with it, or else fill a call. */
+	if (first)
+		first->lingers_until = 0;
+	waitq_wake_all(&target->writes.filled);
+}
+
 static void send_queue(void *arg)
 {
 	struct channel *channel = arg;
 	struct batch batch;
 
 	CORE_ENTER(channel->target->core);
+	while (clock_now() < lingers_until(channel))
+		waitq_wait(&channel->filled, lingers_until(channel));
 	channel->starting = false;
 	while (is_worth_a_call(channel, channel->senders - 1)) {
 		take_batch(channel, &batch);
@@ -332,8 +354,11 @@ static void send_queue(void *arg)
 			chunk_put(batch.chunks[i]);
 			node_put(node);
 		}
+		if (clock_now() < lingers_until(channel))
+			break;
 	}
 	channel->senders--;
+	start_sender(channel);
 }
 
 void transfer_queue(struct chunk *chunk)
@@ -344,5 +369,7 @@ void transfer_queue(struct chunk *chunk)
 	node_ref(chunk->node);
 	list_append(&channel->queue, &chunk_get(chunk)->in_queue);
 	channel->queued += chunk->length;
+	if (channel->write && (!chunk->lingers_until || !lingers_until(channel)))
+		transfer_hurry(target);
 	start_sender(channel);
 }

@@ -11,3 +11,5 @@
  * node's waiters are woken.
  */
 void transfer_queue(struct chunk *chunk);
+/* Has the writes that are queued for @target leave without waiting for more. */
+void transfer_hurry(struct target *target);

@@ -7,8 +7,13 @@
 #include "client-fuse/core/room.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
+#include "client-fuse/core/transfer.h"
 #include "client-fuse/core/unborn.h"
 #include "common/stripe.h"
+
+/* A writer that has gone on for this long is taken to fill its OSTs' calls within the time. */
+#define LEAST_STREAM (8 * MIB)
+#define LINGERING (20 * MSEC)
 
 struct writing {
 	struct core_file *file;
@@ -119,6 +124,7 @@ static MAY_WAIT void try_to_charge(struct writing *writing, struct chunk *chunk)
 			return;
 		flush_seal(chunk->node);
 		unborn_hurry(core);
+		transfer_hurry(target);
 		waitq_wait(&core->cleaned, NEVER);
 	}
 }
@@ -137,6 +143,8 @@ static MAY_WAIT ssize_t offer_chunk(struct writing *writing, const struct place 
 
 	struct range range = { chunk->start, chunk->start + chunk->length };
 
+	if (chunk->charge && writing->file->run >= LEAST_STREAM && flush_may_linger(node->core))
+		chunk->lingers_until = clock_now() + LINGERING;
 	flush_add_chunk(chunk, chunk->charge && chunk->length < place->length);
 	if (chunk->charge) {
 		cache_show(chunk, range);

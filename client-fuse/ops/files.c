@@ -16,14 +16,15 @@ static bool opens_for_writing(const struct fuse_file_info *info)
 
 /*
  * The kernel's pages are for what may be read again, mapped or run. A file that starts empty is
- * being written, and they would only cost it a copy. An append's offset is not the kernel's to
- * pick.
+ * being written, and they would only cost it a copy, as they would a stream. An append's offset is
+ * not the kernel's to pick.
  */
 static bool goes_around_pages(const struct mount *mount, const struct core_file *file, int flags)
 {
 	if ((flags & O_ACCMODE) == O_WRONLY || (flags & (O_APPEND | O_DIRECT)))
 		return true;
-	return (flags & O_ACCMODE) == O_RDWR && mount->maps_direct_files && core_seems_empty(file);
+	return mount->maps_direct_files &&
+	       ((flags & O_ACCMODE) == O_RDWR ? core_seems_empty(file) : core_seems_a_stream(file));
 }
 
 static MAY_WAIT int open_handle(struct mount *mount, const struct caller *caller, uint64_t ino,
@@ -154,8 +155,13 @@ static void op_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
 	struct range range = { offset, offset + size };
 	/* Even a direct descriptor fills pages, for a private mapping; those reads have no owner.
 	 */
-	struct read_request request = { offset, size, !handle->direct || !info->lock_owner, deliver,
-					&(struct reading){ req, &lock } };
+	struct read_request request = { .offset = offset,
+					.size = size,
+					.cached = !handle->direct || !info->lock_owner,
+					.deliver = deliver,
+					.arg = &(struct reading){ req, &lock } };
+
+	request.streamed = !request.cached && !(info->flags & O_DIRECT);
 
 	if (request.cached) {
 		kernel_cache_lock_pages(&lock, mount_of(req), ino, range, (struct range){ 0 });

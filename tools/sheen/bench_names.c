@@ -50,6 +50,16 @@ static int read_counters(struct bench_rate *rate, struct error *error)
 	return err ? err : bench_dir_counter("client_mds_calls", &rate->mds_calls, error);
 }
 
+/* A change by the MDS ends this node's ownership, as use by another would. It is not timed. */
+static int disown(int dir, uint64_t *start, struct error *error)
+{
+	uint64_t began = clock_now();
+	int err = bench_dir_set_layout(dir, NULL, error);
+
+	*start += clock_now() - began;
+	return err;
+}
+
 /* The time limit decides how many files are made; the other calls go over all of those. */
 static int time_calls(struct job *job, int dir, enum bench_call call, struct error *error)
 {
@@ -64,6 +74,12 @@ static int time_calls(struct job *job, int dir, enum bench_call call, struct err
 	do {
 		char name[24];
 
+		if (job->place == BENCH_SHARED && calls[call].changes &&
+		    count % (OPS_CHANGES_TO_OWN / 2) == 0) {
+			err = disown(dir, &start, error);
+			if (err)
+				return err;
+		}
 		snprintf(name, sizeof(name), "%" PRIu64, count);
 		if (calls[call].make(dir, name))
 			return query_explain(-errno, calls[call].verb, "a file", error);
@@ -94,9 +110,7 @@ static int time_names(void *state, struct error *error)
 
 	if (dir < 0 || fsync(dir))
 		return query_explain(-errno, "make", "a directory", error);
-	/* A change by the MDS ends this node's ownership, as use by another node would. */
-	if (job->place == BENCH_SHARED)
-		err = bench_dir_set_layout(dir, NULL, error);
+
 	for (enum bench_call call = 0; !err && call < BENCH_CALL_COUNT; call++)
 		err = time_calls(job, dir, call, error);
 	return err;
