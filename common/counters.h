@@ -23,6 +23,7 @@
 	X(mds_evictions, "Clients evicted.") \
 	X(oss_bytes_written, "Object bytes written.") \
 	X(oss_bytes_read, "Object bytes read.") \
+	X(oss_bytes_copied, "Object bytes that the store copied: tiny or unaligned pieces.") \
 	X(oss_flushes, "Flushes of data files.") \
 	X(oss_commits, "Flushes of the index.") \
 	X(checksum_errors, "Blocks whose checksum did not match.") \

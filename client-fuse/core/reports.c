@@ -5,7 +5,7 @@
 #include "client-fuse/core/target.h"
 
 /* So that a page of them fits an extended attribute, whatever their NIDs. */
-#define TARGETS_PER_PAGE 12
+#define TARGETS_PER_PAGE 10
 /* A report says that a server is down, where other calls would wait for it. */
 #define REPORT_PATIENCE (3 * SEC)
 #define STATFS_BLOCK 4096
@@ -130,6 +130,12 @@ static MAY_WAIT int probe_target(void *arg)
 	message_free(entry->space);
 	entry->space = reply->space;
 	reply->space = NULL;
+	if (!entry->n_counters) {
+		entry->counters = reply->counters;
+		entry->n_counters = reply->n_counters;
+		reply->counters = NULL;
+		reply->n_counters = 0;
+	}
 	return 0;
 }
 

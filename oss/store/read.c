@@ -101,6 +101,7 @@ static MAY_WAIT int mix_block(struct reading *reading, uint64_t block, struct ra
 			memcpy(place + at, sources[found].data + at,
 			       part.live.end - part.live.start);
 	}
+	counter_add(oss_bytes_copied, STORE_BLOCK);
 	sum_block(reading, block);
 	for (size_t i = 0; i < loaded; i++) {
 		if (!err && !source_is_sound(&sources[i]))
@@ -259,6 +260,7 @@ static MAY_WAIT int read_piece(void *arg)
 		memcpy(reading->out, copy + lead, length);
 	memset(reading->out + length, 0, round_up(length, STORE_BLOCK) - length);
 	counter_add(oss_bytes_read, length);
+	counter_add(oss_bytes_copied, copy ? length : 0);
 	object_cleanup(&reading->object);
 	disk_ios_cleanup(&reading->ios);
 	return 0;

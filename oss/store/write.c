@@ -113,6 +113,7 @@ static MAY_WAIT int write_blocks(struct writing *writing)
 			copied += size;
 			memset(data, 0, lead);
 			memcpy(data + lead, writing->data[i], piece->length);
+			counter_add(oss_bytes_copied, piece->length);
 		}
 		memset(data + lead + piece->length, 0, size - lead - piece->length);
 
@@ -225,6 +226,7 @@ static MAY_WAIT int write_to_index(struct writing *writing)
 {
 	int err = commit(writing->store, map_write, writing);
 
+	counter_add(oss_bytes_copied, writing->bytes);
 	space_unpromise(&writing->store->space, writing->blocks);
 	return err;
 }

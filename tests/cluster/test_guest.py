@@ -1,5 +1,6 @@
 """What needs a machine of its own: RDMA, NVMe drives, /etc, and /dev/fuse opened to users."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -17,11 +18,23 @@ pytestmark = pytest.mark.guest_only
 def test_bulk_data_moves_by_rdma_from_memory_registered_once(make_cluster, rng):
     # One loop, because each new connection registers its own message buffers.
     cluster = make_cluster(osts=1, settings={"client.loops": 1})
-    write_random(cluster.mnt / "first", MIB, rng)
-    registered = mount_counters(cluster.mnt)["net_registrations"]
+    first = write_random(cluster.mnt / "first", MIB, rng)
+    assert_holds(cluster.mnt2 / "first", first)
+
+    def counters():
+        report = json.loads(sheen("status", "--json", cluster.mnt))
+        return report["osts"][0]["counters"], mount_counters(cluster.mnt)
+
+    before = counters()
     data = write_random(cluster.mnt / "second", 8 * MIB, rng)
     assert_holds(cluster.mnt2 / "second", data)
-    assert mount_counters(cluster.mnt)["net_registrations"] == registered
+    oss, client = ({name: now[name] - then[name] for name in now}
+                   for then, now in zip(before, counters()))
+    print(f"OSS: {oss}")
+    assert oss["oss_bytes_written"] == oss["oss_bytes_read"] == 8 * MIB
+    assert oss["net_rdma_reads"] and oss["net_rdma_writes"]
+    assert oss["net_bulk_bytes_copied"] == oss["oss_bytes_copied"] == 0
+    assert oss["net_registrations"] == client["net_registrations"] == 0
 
     # siw's own sockets belong to the kernel, so they show no process.
     sockets = run("ss", "--all", "--tcp", "--numeric", "--processes").stdout

@@ -53,7 +53,9 @@ static MAY_WAIT void assert_block(struct core *core, const char *name, unsigned 
 	struct core_file *file = open_or_create(core, name);
 	uint8_t actual[BLOCK], expected[BLOCK];
 	struct iovec out = { actual, 0 };
-	struct read_request request = { place * BLOCK, BLOCK, false, append_parts, &out };
+	struct read_request request = {
+		.offset = place * BLOCK, .size = BLOCK, .deliver = append_parts, .arg = &out
+	};
 
 	memset(expected, (int)byte, BLOCK);
 	assert_int_equal(core_read(file, &request), 0);

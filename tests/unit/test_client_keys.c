@@ -309,10 +309,11 @@ LOOP_TEST(a_session_is_only_for_the_key_that_made_it)
 
 LOOP_TEST(a_read_only_key_changes_nothing_on_either)
 {
-	static const enum opcode changes[] = { OP_CREATE,  OP_REMOVE,	 OP_LINK,	OP_RENAME,
-					       OP_SETATTR, OP_SET_XATTR, OP_SET_LAYOUT, OP_EXTEND,
-					       OP_COMMIT,  OP_TRUNCATE,	 OP_PUNCH,	OP_LOG,
-					       OP_RESERVE, OP_ACCESS,	 OP_MAKE_ROOM };
+	static const enum opcode changes[] = {
+		OP_CREATE,     OP_REMOVE, OP_LINK,	OP_RENAME,   OP_SETATTR,    OP_SET_XATTR,
+		OP_SET_LAYOUT, OP_EXTEND, OP_COMMIT,	OP_TRUNCATE, OP_PUNCH,	    OP_LOG,
+		OP_RESERVE,    OP_ACCESS, OP_MAKE_ROOM, OP_OWN,	     OP_COMMIT_MANY
+	};
 	SCOPED(holder) struct holder *writer = new_client(state);
 	SCOPED(holder)
 	struct holder *reader =
@@ -422,6 +423,7 @@ LOOP_TEST(the_mds_refuses_a_squashed_key_what_only_root_could_do)
 	assert_int_equal(rename_in(liar, sticky, "mine", "moved"), 0);
 	assert_int_equal(ask_blank(liar, liar->mds, OP_RESERVE), -EPERM);
 	assert_int_equal(ask_blank(liar, liar->mds, OP_LOG), -EPERM);
+	assert_int_equal(ask_blank(liar, liar->mds, OP_OWN), -EPERM);
 	assert_int_equal(claim(liar, true), -EPERM);
 	leave(liar);
 }

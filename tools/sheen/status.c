@@ -93,6 +93,7 @@ static json_t *ost_report(const Sheen__StatusReply *status, const Sheen__Target 
 	json_object_set_new(report, "nids", report_text(ost->nids));
 	json_object_set_new(report, "domain", report_text(ost->domain));
 	json_object_update_new(report, report_space(ost->space));
+	json_object_set_new(report, "counters", report_counters(ost->counters, ost->n_counters));
 	return report;
 }
 
@@ -161,7 +162,7 @@ const struct command command_status = {
 		"\n"
 		"  --mgsnode NIDS  ask this MDS, with no mount\n"
 		"  --key FILE      the file system's key, for --mgsnode\n"
-		"  --json          as JSON, with the MDS's counters\n"
+		"  --json          as JSON, with the servers' counters\n"
 		"\n"
 		"Example:\n"
 		"  sheen status /scratch\n",
