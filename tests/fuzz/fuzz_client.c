@@ -49,6 +49,19 @@ static const char *const seeds[] = {
 	"0 GLIMPSE ino=1000\n"
 	"0 remove parent=1 name=s\n"
 	"0 close ino=2\n",
+
+	"0 =READDIR end=1 grant.names=1 grant.sequence=900 entries.name=c entries.ino=99 "
+	"entries.cookie=9 entries.state.inode.ino=99 entries.state.inode.mode=010644 "
+	"entries.state.inode.atime.seconds=1 entries.state.inode.mtime.seconds=1 "
+	"entries.state.inode.ctime.seconds=1 entries.state.grant.covered=1 "
+	"entries.state.grant.sequence=900\n"
+	"0 stat\n"
+	"0 lookup name=d\n"
+	"0 lookup name=f\n"
+	"0 lookup name=h\n"
+	"0 lookup name=j\n"
+	"0 wait/1\n"
+	"0 YIELD ino=1 sequence=1000\n",
 	BUSY "0 lock ino=1 kind=1 end=9 mode=2\n"
 	     "1 =LOCK granted=0\n"
 	     "1& lock ino=2 end=-1 mode=1 pid=1\n"
@@ -255,8 +268,11 @@ static MAY_WAIT int read_file(const struct step *step)
 {
 	SCOPED(use) struct known *inode = use_open(((Sheen__Acquire *)step->message)->ino);
 	struct range range = range_of(step);
-	struct read_request request = { range.start, range.end - range.start, true, touch_parts,
-					&request.size };
+	struct read_request request = { .offset = range.start,
+					.size = range.end - range.start,
+					.cached = true,
+					.deliver = touch_parts,
+					.arg = &request.size };
 
 	return inode ? core_read(inode->file, &request) : -EINVAL;
 }
@@ -503,7 +519,7 @@ static void prepare(void)
 	settings_defaults(&settings);
 	settings.client_cache_size = BUF_MAX_SIZE;
 	settings.client_read_ahead = settings.client_rpc_size = 256 * KIB;
-	settings.client_cached_names = 4;
+	settings.client_cached_names = 8;
 	settings.client_cached_inodes = 4;
 	fuzz_check(!buf_pool_create(&pool, settings.client_cache_size, NULL));
 	fuzz_check(!buf_pool_create(&server_pool, BUF_MAX_SIZE, NULL));

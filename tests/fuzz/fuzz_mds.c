@@ -26,7 +26,23 @@
 	"00...."
 #define LOCK_F "lock.ino=@ino2 lock.owner=1 lock.kind=1 lock.process=7 lock.pid=7 "
 
+#define TOUCH_D "1 SETATTR ino=@ino0 set_mode=1 mode=0777\n"
+#define FOUR(step) step step step step
+
 static const char *const seeds[] = {
+	TREE "0 COMMIT_MANY commits.ino=@ino2 commits.size=0x600000\n"
+	     "0 RELEASE inos=@ino2 sequences=-1\n"
+	     "0 READDIR ino=@ino0 inodes=1\n" FOUR(
+		     FOUR(TOUCH_D)) "1 OWN ino=@ino0\n"
+				    "1 READDIR ino=@ino0 inodes=1 own=1\n"
+				    "1 LOOKUP parent=@ino0 name=f own=1\n"
+				    "1 RESERVE\n"
+				    "1 LOG first=1 entries.caller.uid=1 "
+				    "entries.remove.parent=@ino0 entries.remove.name=f "
+				    "entries.release=1 +entries.caller.uid=1 "
+				    "entries.new_ino=@start0 entries.target=2 "
+				    "entries.create.parent=@ino0 entries.create.name=g "
+				    "entries.create.mode=0100600\n",
 	TREE "1 LOOKUP parent=1 name=d\n"
 	     "1 LOOKUP parent=@ino0 name=f hold=1\n",
 	TREE "1 READDIR ino=@ino0\n"

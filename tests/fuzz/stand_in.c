@@ -132,6 +132,8 @@ static Sheen__InodeReply *answer_with_inodes(const struct lnet_request *request)
 		answer_log(reply, request->in);
 		return reply;
 	}
+	if (request->opcode == OP_COMMIT_MANY)
+		return reply;
 
 	uint64_t ino = subject_of(request->in);
 
