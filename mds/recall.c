@@ -84,6 +84,19 @@ static void start_range_recall(struct mds *mds, struct group *group, struct hold
 	recall->keep_reading = keep_reading;
 }
 
+static Sheen__Recall *start_attribute_recall(struct mds *mds, struct group *group,
+					     struct holder *holder, struct impending change)
+{
+	Sheen__Recall *recall = start_recall(mds, group, holder);
+
+	recall->attributes = true;
+	recall->names = change.names;
+	recall->n_names = change.name_count;
+	recall->only_adding = change.only_adding;
+	recall->new_owner = change.new_owner;
+	return recall;
+}
+
 bool lease_was_just_recalled(const struct lease *lease)
 {
 	return lease->recalled_at && clock_now() < lease->recalled_at + CONTENTION;
@@ -112,17 +125,15 @@ MAY_WAIT int lease_recall_for(struct mds *mds, struct lease *lease, struct sessi
 	list_for_each(holder, &lease->cachers, struct holder, as_cacher) {
 		if (holder->session == asker)
 			continue;
-
-		Sheen__Recall *recall = start_recall(mds, &group, holder);
-
-		recall->attributes = true;
-		recall->names = change.names;
-		recall->n_names = change.name_count;
-		recall->only_adding = change.only_adding;
-		recall->new_owner = change.new_owner;
-		recall->all_names = all_names;
+		start_attribute_recall(mds, &group, holder, change)->all_names = all_names;
 		contested = true;
 	}
+	/* A kernel keeps a name, and goes by the owner that came with it, after the attributes have
+	 * gone. */
+	if (change.new_owner)
+		list_for_each(holder, &lease->holders, struct holder, in_lease)
+			if (holder->session != asker && list_empty(&holder->as_cacher))
+				start_attribute_recall(mds, &group, holder, change);
 	if (contested) {
 		lease->recall_streak =
 			lease_was_just_recalled(lease)

@@ -234,6 +234,7 @@ void directory_end_change(struct node *dir)
 {
 	dir->directory.changing--;
 	dir->directory.calls++;
+	lose_track(&dir->directory);
 }
 
 void directory_init(struct directory *directory)

@@ -29,6 +29,7 @@ struct directory {
 
 	uint64_t promised_until;		  /* promise.c */
 	uint64_t calls_at_asking, removing_until; /* local.c */
+	bool taken_over;			  /* so other clients may have it */
 
 	/* survey.c */
 	uint64_t misses, surveyed_misses, missed_at;

@@ -131,10 +131,13 @@ bool lease_accept(struct node *node, const Sheen__Grant *grant)
 
 void lease_accept_cover(struct node *node, struct node *dir, const Sheen__Grant *grant)
 {
-	if (grant->sequence <= node->recalled || node->cover || S_ISDIR(node->record->mode))
+	if (grant->sequence <= node->recalled || (node->cover && node->cover != dir) ||
+	    S_ISDIR(node->record->mode))
 		return;
-	node->cover = node_ref(dir);
-	list_append(&dir->directory.unvisited, &node->in_cover);
+	if (!node->cover) {
+		node->cover = node_ref(dir);
+		list_append(&dir->directory.unvisited, &node->in_cover);
+	}
 	node->attributes = node->was_covered = true;
 	ranges_add(&node->readable, RANGE_ALL);
 }
@@ -311,8 +314,7 @@ static MAY_WAIT bool end_covers(struct list *covered)
 		SCOPED(node)
 		struct node *node = node_ref(list_first(covered, struct node, in_cover));
 
-		if (!node->held)
-			lease_surrender(node);
+		lease_surrender(node);
 		if (node->opens && !node->held)
 			return false;
 		node->was_covered &= node->held;

@@ -25,6 +25,7 @@ MAY_WAIT void local_seek_ownership(struct node *dir, const struct caller *caller
 		return;
 	directory->calls_at_asking = directory->calls;
 	request.ino = dir->node.key;
+	directory->taken_over = true;
 	node_call(dir->core, caller, &(struct node_call){ .opcode = OP_OWN, .request = &request });
 	if (dir->owned)
 		directory->misses = directory->surveyed_misses = 0;
@@ -188,7 +189,11 @@ MAY_WAIT int local_setattr(struct node *node, const struct caller *caller, Sheen
 		return err;
 	if (!time_is_valid(request->atime) || !time_is_valid(request->mtime))
 		return -EINVAL;
-
+	if (request->as_owner && request->owner != node->record->uid)
+		return -EPERM;
+	/* Their kernels must hear of a new owner. */
+	if (node->directory.taken_over && (request->set_uid || request->set_gid))
+		return LOCAL_DECLINED;
 	entry.setattr = request;
 	change_attributes(node->record, request, entry.time);
 	change_touch(node->record, entry.time, false);

@@ -328,9 +328,9 @@ MAY_WAIT int core_remove(struct core *core, const struct caller *caller, uint64_
 
 /* The user's entry for a name moves with it, and keeps its time. */
 struct moving {
-	struct node *dir;
+	struct node *from, *dir;
 	ProtobufCBinaryData name;
-	uint64_t until;
+	uint64_t until, from_until;
 	bool watched; /* a change to it will be recalled */
 	bool is_file;
 };
@@ -338,7 +338,9 @@ struct moving {
 static struct moving plan_move(struct node *from, ProtobufCBinaryData name, struct node *to,
 			       ProtobufCBinaryData new_name)
 {
-	struct moving moving = { .dir = to,
+	struct moving moving = { .from = from,
+				 .from_until = from->directory.promised_until,
+				 .dir = to,
 				 .name = new_name,
 				 .until = promise_end(from, name),
 				 .watched = to->directory.leased };
@@ -351,8 +353,14 @@ static struct moving plan_move(struct node *from, ProtobufCBinaryData name, stru
 }
 
 /* A directory's entry is left to time out, for it may be somebody's working directory. */
-static MAY_WAIT void end_move(const struct moving *moving)
+static MAY_WAIT void end_move(struct moving *moving)
 {
+	struct directory *directory = &moving->dir->directory;
+
+	/* The old name may have been promised again while the log had no room. */
+	if (moving->from->directory.promised_until != moving->from_until)
+		moving->until = moving->from->directory.promised_until;
+	directory->promised_until = max_u64(directory->promised_until, moving->until);
 	if (moving->watched || clock_now() >= moving->until)
 		return;
 	promise_take_back(moving->dir, moving->is_file ? moving->name : (ProtobufCBinaryData){ 0 },
@@ -408,10 +416,10 @@ MAY_WAIT int core_rename(struct core *core, const struct caller *caller, uint64_
 	if (request.exchange)
 		back = plan_move(to, request.new_name, from, request.name);
 	err = rename_somewhere(from, to, caller, &request);
-	if (!err) {
+	if (!err)
 		end_move(&there);
+	if (!err && request.exchange)
 		end_move(&back);
-	}
 	return err;
 }
 

@@ -428,8 +428,16 @@ void node_restart_sequences(struct core *core)
 	core->sequence_floor = 0;
 	for (struct node *node = node_after(core, 0); node; node = node_after(core, node->node.key))
 		node->sequence = node->recalled = 0;
-	list_for_each(release, &core->releases, struct release, in_core)
+	list_for_each(release, &core->releases, struct release, in_core) {
+		const struct node *again = node_find(core, release->ino);
+
 		release->sequence = 0;
+		/* It would end what is about to be reclaimed. */
+		if (again && again->held) {
+			list_remove(&release->in_core);
+			free(release);
+		}
+	}
 }
 
 void node_free_all(struct core *core)

@@ -68,7 +68,8 @@ static void run_survey(void *arg)
 	do
 		whole = take_page(dir, &cookie);
 	while (whole && cookie);
-	dir->directory.complete |= whole && dir->directory.forgets == forgets;
+	dir->directory.complete |=
+		whole && dir->directory.forgets == forgets && !dir->directory.changing;
 	dir->directory.surveying = false;
 }
 

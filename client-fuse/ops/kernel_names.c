@@ -1,5 +1,6 @@
 #include "client-fuse/ops/kernel_names.h"
 
+#include "client-fuse/ops/kernel_cache.h"
 #include "common/offload.h"
 
 #define MAX_INVALIDATIONS 64
@@ -104,6 +105,19 @@ MAY_WAIT void kernel_names_await_fresh(struct mount *mount, uint64_t dir)
 	for (uint64_t until; (until = held_until(mount, dir));)
 		waitq_wait(&mount->changed, until);
 	monitor_leave(&mount->monitor);
+}
+
+void kernel_names_follow_rename(struct mount *mount, uint64_t from, uint64_t to)
+{
+	monitor_enter(&mount->monitor);
+
+	uint64_t until = held_until(mount, from);
+
+	if (until)
+		start_removal(mount, to, (ProtobufCBinaryData){ 0 }, until);
+	monitor_leave(&mount->monitor);
+	if (until)
+		kernel_cache_drop_attributes(mount, to);
 }
 
 static bool is_running(const struct mount *mount, uint64_t serial)

@@ -16,6 +16,8 @@ void kernel_names_drop(void *owner, uint64_t dir, ProtobufCBinaryData name, uint
  */
 bool kernel_names_are_stale(struct mount *mount, uint64_t dir);
 MAY_WAIT void kernel_names_await_fresh(struct mount *mount, uint64_t dir);
+/* Before a rename is answered: an entry that is on its way out of @from may be moving to @to. */
+void kernel_names_follow_rename(struct mount *mount, uint64_t from, uint64_t to);
 /* Removes an entry that has timed out, and waits for that until @deadline. */
 MAY_WAIT void kernel_names_remove(struct mount *mount, uint64_t dir, const char *name,
 				  uint64_t deadline);

@@ -1,4 +1,6 @@
 /* Requests that find, make, remove and rename names. */
+#include <stdio.h>
+
 #include "client-fuse/ops/kernel_cache.h"
 #include "client-fuse/ops/kernel_names.h"
 #include "client-fuse/ops/moves.h"
@@ -151,8 +153,14 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 	struct mount *mount = mount_of(req);
 	struct caller caller = caller_of(req, true);
 
-	fuse_reply_err(req, -core_rename(mount->core, &caller, ino_from_kernel(mount, parent), name,
-					 ino_from_kernel(mount, new_parent), new_name, flags));
+	uint64_t from = ino_from_kernel(mount, parent), to = ino_from_kernel(mount, new_parent);
+	int err = core_rename(mount->core, &caller, from, name, to, new_name, flags);
+
+	if (!err)
+		kernel_names_follow_rename(mount, from, to);
+	if (!err && (flags & RENAME_EXCHANGE))
+		kernel_names_follow_rename(mount, to, from);
+	fuse_reply_err(req, -err);
 }
 
 void ops_add_names(struct fuse_lowlevel_ops *ops)

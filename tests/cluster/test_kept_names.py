@@ -124,9 +124,12 @@ def test_a_change_that_fails_leaves_a_working_directory_its_path(dirs):
         assert os.getcwd() == str(dirs[1] / "dir")
 
 
-def test_a_new_owner_may_use_a_kept_name_at_once(dirs):
+@pytest.mark.parametrize("attributes", ["kept", "recalled"])
+def test_a_new_owner_may_use_a_kept_name_at_once(dirs, attributes):
     fill(dirs[0])
     keep(dirs[1] / "file")
+    if attributes == "recalled":
+        (dirs[0] / "file").chmod(0o640)
     os.chown(dirs[0] / "file", OWNER, OWNER)
     with as_user(OWNER):
         (dirs[1] / "file").chmod(0o600)
@@ -142,3 +145,24 @@ def test_attributes_that_came_with_a_listing_are_taken_back(dirs):
             assert len(os.listdir(fd)) == count
             (dirs[0] / str(n)).chmod(0o600)
             assert os.stat(str(n), dir_fd=fd).st_mode & 0o777 == 0o600
+
+
+@pytest.mark.tcp_only
+def test_a_rename_does_not_carry_a_name_that_was_just_replaced(make_cluster):
+    """The second node's kernel moves its entry before the removal of it gets the lock."""
+    cluster = make_cluster(osts=1)
+    fill(cluster.mnt / "top")
+    cluster.restart("client1")
+    cluster.restart("client2", faults="net_receive=delay:30ms")
+    first, second = (mount / "top" for mount in cluster.mounts)
+    assert (first / "file").exists() and (first / "new").exists()
+    assert content(second / "file") and not (second / "moved").exists()
+    time.sleep(1.5)
+    keep(second / "file")
+
+    def move():
+        time.sleep(0.01)
+        (second / "file").rename(second / "moved")
+
+    together(lambda: replace(first), move)
+    assert (second / "moved").stat().st_ino == (first / "moved").stat().st_ino

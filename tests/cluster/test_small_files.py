@@ -162,6 +162,25 @@ def test_a_file_that_is_open_elsewhere_outlives_a_takeover(make_cluster, rng, ho
 
 
 @pytest.mark.tcp_only
+def test_a_file_both_covered_and_held_is_dropped_in_a_takeover(make_cluster, rng):
+    """A lookup in a directory that is fought over makes a holder, with no range."""
+    cluster = make_cluster(osts=1)
+    files = leave_files(cluster, 1, rng)
+    first, second = (mount / "top" for mount in cluster.mounts)
+    assert_holds(second / "f0", files["f0"])
+    for n in range(60):
+        os.mknod(first / str(n))
+        if n == 9:
+            os.mknod(second / "other")
+        if n == 19:
+            (second / "f0").stat()
+    assert mount_counters(cluster.mnt)["client_logged_changes"]
+    with opened(first / "f0", os.O_WRONLY) as fd:
+        os.write(fd, bytes([files["f0"][0] ^ 1]))
+    assert (second / "f0").read_bytes()[0] == files["f0"][0] ^ 1
+
+
+@pytest.mark.tcp_only
 def test_inodes_past_the_limit_are_shed_and_stay_right(make_cluster, rng):
     cluster = make_cluster(osts=1, settings={"client.cached_inodes": 8})
     files = make_files(cluster.mnt / "top", 60, rng)
