@@ -144,16 +144,19 @@ static MAY_WAIT int send_notice(void *arg)
 	return err == -ESHUTDOWN ? 0 : err;
 }
 
-static void start_notice(struct mds *mds, struct group *group, struct session *session,
-			 enum opcode opcode, uint64_t ino)
+/* The caller may add to it, before it next waits. */
+static Sheen__Notice *start_notice(struct mds *mds, struct group *group, struct session *session,
+				   enum opcode opcode, uint64_t ino)
 {
-	struct notice notice = { mds, session_get(session), opcode, SHEEN__NOTICE__INIT };
+	struct notice *notice = xmalloc(sizeof(*notice));
 
-	notice.message.epoch = mds->epoch;
-	notice.message.ino = ino;
-	notice.message.sequence = ++mds->sequence;
+	*notice = (struct notice){ mds, session_get(session), opcode, SHEEN__NOTICE__INIT };
+	notice->message.epoch = mds->epoch;
+	notice->message.ino = ino;
+	notice->message.sequence = ++mds->sequence;
 	counter_add(mds_recalls, 1);
-	group_spawn(group, send_notice, xmemdup(&notice, sizeof(notice)));
+	group_spawn(group, send_notice, notice);
+	return &notice->message;
 }
 
 MAY_WAIT int lease_uncover(struct mds *mds, struct lease *lease)
@@ -246,7 +249,8 @@ MAY_WAIT int lease_disown(struct mds *mds, uint64_t ino, const struct session *s
 	lease->references++;
 	lease->disowning++;
 	group_init(&group, 0);
-	start_notice(mds, &group, lease->owner->session, OP_DISOWN, ino);
+	start_notice(mds, &group, lease->owner->session, OP_DISOWN, ino)->for_reader =
+		spared != NULL;
 
 	int err = group_join(&group);
 

@@ -182,6 +182,13 @@ void directory_forget_child(struct node *node)
 	}
 }
 
+void directory_for_each_child(struct node *dir, void (*visit)(struct node *child))
+{
+	for (struct tree_node *at = tree_first(&dir->directory.names); at; at = tree_next(at))
+		if (memory_of(at)->child)
+			visit(memory_of(at)->child);
+}
+
 void directory_forget_listing(struct node *dir)
 {
 	drop_all(&dir->directory.pages);

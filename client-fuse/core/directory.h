@@ -70,6 +70,8 @@ bool directory_learn(struct node *dir, ProtobufCBinaryData name, enum name_state
 void directory_forget(struct node *dir, ProtobufCBinaryData name);
 /* The names that lead to @node outlive it. */
 void directory_forget_child(struct node *node);
+/* @visit must not wait, or change any name. */
+void directory_for_each_child(struct node *dir, void (*visit)(struct node *child));
 void directory_forget_listing(struct node *dir);
 /* Ends the lease on the names. */
 void directory_forget_all(struct node *dir);

@@ -14,6 +14,8 @@ static bool must_stay(const struct node *node)
 
 static bool is_spent(const struct node *node)
 {
+	if (node->handing_over && node->owned)
+		return true;
 	if (node->lookups || !node->held)
 		return false;
 	if (node->unlinked || !node->record)
@@ -24,6 +26,7 @@ static bool is_spent(const struct node *node)
 
 static MAY_WAIT void shed(struct node *node)
 {
+	node->handing_over = false;
 	lease_surrender(node_ref(node));
 	if (node->references > 1 || node->attributes || node->readable.count || must_stay(node))
 		node_put(node);
@@ -75,6 +78,14 @@ void idle_add(struct node *node)
 		core->shedding = true;
 		fiber_spawn(run_shedder, core);
 	}
+}
+
+void idle_hand_over(struct node *node)
+{
+	if (!node->owned || !S_ISREG(node->record->mode))
+		return;
+	node->handing_over = true;
+	node_put(node_ref(node));
 }
 
 void idle_remove(struct node *node)

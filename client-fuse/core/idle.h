@@ -13,3 +13,5 @@
 /* For a node's last reference, which may free it; and for its first. */
 void idle_add(struct node *node);
 void idle_remove(struct node *node);
+/* Another client may want this file, and would have to take it back: shed it once it is unused. */
+void idle_hand_over(struct node *node);

@@ -4,6 +4,7 @@
 
 #include "client-fuse/core/cache.h"
 #include "client-fuse/core/flush.h"
+#include "client-fuse/core/idle.h"
 #include "client-fuse/core/locks.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/promise.h"
@@ -358,8 +359,12 @@ static MAY_WAIT int take_notice(struct lnet_request *request, Sheen__UncoverRepl
 		yielded->busy = !yield(node);
 		return core->stopping ? -ECANCELED : 0;
 	}
+	bool was_owned = node->owned;
+
 	node->owned = false;
 	log_flush(core);
+	if (was_owned && notice->for_reader)
+		directory_for_each_child(node, idle_hand_over);
 	return core->stopping ? -ECANCELED : 0;
 }
 

@@ -26,7 +26,7 @@ struct node {
 
 	/* idle.c */
 	struct list in_idle;
-	bool idle;
+	bool idle, handing_over;
 
 	/* lease.c */
 	bool held;	    /* the MDS surely knows that this client has it */

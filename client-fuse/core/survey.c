@@ -10,7 +10,7 @@
 /* A survey that did not end the misses is repeated only after so many times more. */
 #define BACKOFF 4
 /* Misses that are further apart are not those of one pass. */
-#define PASS_GAP (2 * SEC)
+#define PASS_GAP (30 * SEC)
 
 uint64_t survey_threshold(const struct node *dir)
 {

@@ -121,6 +121,15 @@ def test_a_directory_that_is_read_through_is_fetched_ahead(make_cluster, rng):
     read_all(top, files, rng)
 
 
+@pytest.mark.tcp_only
+def test_files_are_not_taken_from_their_maker_one_by_one(make_cluster, rng):
+    cluster = make_cluster(osts=1)
+    files = make_files(cluster.mnt / "top", 1000, rng)
+
+    assert counted(cluster.mnt2, lambda: read_all(cluster.mnt2 / "top", files, rng))[
+        "client_mds_calls"] < 500
+
+
 @pytest.mark.parametrize("restart", [False, pytest.param(True, marks=pytest.mark.tcp_only)])
 def test_a_client_that_keeps_removing_takes_the_directory_over(make_cluster, rng, restart):
     cluster = make_cluster(osts=1)
