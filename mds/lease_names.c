@@ -194,6 +194,20 @@ void lease_grant_ownership(struct holder *holder, bool directory)
 	lease_set_owner(holder->lease, holder);
 }
 
+static bool must_yield(const struct holder *holder, const struct session *taker)
+{
+	return holder->session != taker &&
+	       (!list_empty(&holder->as_cacher) || !list_empty(&holder->as_coverer));
+}
+
+static bool is_cached_by_others(const struct lease *lease, const struct session *taker)
+{
+	list_for_each(holder, &lease->holders, struct holder, in_lease)
+		if (must_yield(holder, taker))
+			return true;
+	return false;
+}
+
 static MAY_WAIT int make_others_yield(struct mds *mds, struct lease *lease,
 				      const struct session *session)
 {
@@ -201,8 +215,7 @@ static MAY_WAIT int make_others_yield(struct mds *mds, struct lease *lease,
 
 	group_init(&group, 0);
 	list_for_each(holder, &lease->holders, struct holder, in_lease)
-		if (holder->session != session &&
-		    (!list_empty(&holder->as_cacher) || !list_empty(&holder->as_coverer)))
+		if (must_yield(holder, session))
 			start_notice(mds, &group, holder->session, OP_YIELD, lease->node.key);
 	return group_join(&group);
 }
@@ -221,12 +234,15 @@ MAY_WAIT bool lease_take_over(struct mds *mds, struct lease *lease, const struct
 			      struct session *session)
 {
 	if (lease->last_changer != session->node.key ||
-	    lease->changes_in_a_row < OPS_CHANGES_TO_OWN || clock_now() < lease->ownable_at ||
-	    !dir->record->nlink)
+	    lease->changes_in_a_row < OPS_CHANGES_TO_OWN || !dir->record->nlink)
 		return false;
-	put_off_owning(lease);
-	if (make_others_yield(mds, lease, session))
-		return false;
+	if (is_cached_by_others(lease, session)) {
+		if (clock_now() < lease->ownable_at)
+			return false;
+		put_off_owning(lease);
+		if (make_others_yield(mds, lease, session))
+			return false;
+	}
 	/* Handlers that began earlier get no lease while it is claimed, and soon end. */
 	for (uint64_t until = clock_now() + OWNING_PATIENCE;
 	     dir->pins > 1 && clock_now() < until && mds_pause(mds, MSEC);)

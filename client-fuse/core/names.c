@@ -221,6 +221,10 @@ static MAY_WAIT void prepare_change(struct node *dir, const struct caller *calle
 	local_seek_ownership(dir, caller);
 	request.parent = dir->node.key;
 	request.name = name;
+	if (!local_lacks_name(dir, name, removing))
+		return;
+	/* The MDS gives no inode away while a survey is reading it. */
+	survey_await(dir);
 	if (local_lacks_name(dir, name, removing))
 		ask_for_name(dir, caller, &request, &attributes, &found);
 }

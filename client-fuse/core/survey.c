@@ -71,6 +71,13 @@ static void run_survey(void *arg)
 	dir->directory.complete |=
 		whole && dir->directory.forgets == forgets && !dir->directory.changing;
 	dir->directory.surveying = false;
+	waitq_wake_all(&dir->changed);
+}
+
+MAY_WAIT void survey_await(struct node *dir)
+{
+	while (dir->directory.surveying)
+		waitq_wait(&dir->changed, NEVER);
 }
 
 void survey_note_miss(struct node *dir)

@@ -10,3 +10,4 @@
 uint64_t survey_threshold(const struct node *dir);
 /* A lookup went to the MDS, and a survey would have spared it that. */
 void survey_note_miss(struct node *dir);
+MAY_WAIT void survey_await(struct node *dir);
