@@ -63,8 +63,6 @@ MAY_WAIT int mds_lookup(struct txn *txn, const void *message)
 struct listed {
 	struct mds *mds;
 	Sheen__DirectoryEntry entry;
-	Sheen__InodeState state;
-	Sheen__Grant grant;
 	struct inode **pin;
 };
 
@@ -97,24 +95,26 @@ static MAY_WAIT void pin_files(struct pins *pins, struct listed *page, size_t co
 	group_join(&group);
 }
 
-static void add_inodes(struct txn *txn, const Sheen__Readdir *in, const struct pins *pins,
-		       struct listed *page)
+/* With @child's inode, unless that is NULL or cannot be leased. Returns its size in the reply. */
+static size_t add_entry(struct txn *txn, const Sheen__Readdir *in, Sheen__DirectoryEntry entry,
+			const struct inode *child)
 {
-	for (size_t i = 0, bytes = 0; i < pins->count && bytes < PAGE_BUDGET; i++) {
-		const struct inode *child = pins->at[i];
-		struct listed *listed = &page[i];
+	Sheen__InodeState state = SHEEN__INODE_STATE__INIT;
+	Sheen__Grant grant = SHEEN__GRANT__INIT;
+	Sheen__ReaddirReply one = SHEEN__READDIR_REPLY__INIT;
+	Sheen__DirectoryEntry *entries = &entry;
 
-		sheen__grant__init(&listed->grant);
-		if (!child || !((in->own && lease_own_child(txn->mds, in->ino, txn->session, child,
-							    &listed->grant)) ||
-				cover(txn, in->ino, child, &listed->grant)))
-			continue;
-		sheen__inode_state__init(listed->entry.state = &listed->state);
-		listed->state.inode = child->record;
-		listed->state.grant = &listed->grant;
+	if (child &&
+	    ((in->own && lease_own_child(txn->mds, in->ino, txn->session, child, &grant)) ||
+	     cover(txn, in->ino, child, &grant))) {
+		state.inode = child->record;
+		state.grant = &grant;
+		entry.state = &state;
 		txn->position = max_u64(txn->position, child->position);
-		bytes += sheen__inode__get_packed_size(child->record);
 	}
+	one.entries = &entries;
+	one.n_entries = 1;
+	return txn_append_to_reply(txn, &one.base);
 }
 
 MAY_WAIT int mds_readdir(struct txn *txn, const void *message)
@@ -137,22 +137,17 @@ MAY_WAIT int mds_readdir(struct txn *txn, const void *message)
 		return err;
 
 	SCOPED(heap) struct listed *page = xcalloc(rows.count + 1, sizeof(*page));
-	SCOPED(heap) Sheen__DirectoryEntry **entries = xcalloc(rows.count + 1, sizeof(void *));
-
-	for (size_t i = 0; i < rows.count; i++) {
+	for (size_t i = 0; i < rows.count; i++)
 		page[i].entry = dir_entry_of(&rows.at[i]);
-		entries[i] = &page[i].entry;
-	}
 	if (in->inodes)
 		pin_files(&pins, page, rows.count);
-	reply.entries = entries;
-	reply.n_entries = rows.count;
 	reply.end = rows.count < READDIR_PAGE;
 	reply.parent = inode_parent(dir->record);
-	if (grant_names(txn, dir, changes)) {
-		reply.grant = &txn->directory;
-		add_inodes(txn, in, &pins, page);
-	}
+	reply.grant = grant_names(txn, dir, changes) ? &txn->directory : NULL;
 	txn_reply(txn, &reply.base);
+	for (size_t i = 0, bytes = 0; i < rows.count; i++)
+		bytes += add_entry(txn, in, page[i].entry,
+				   pins.at && reply.grant && bytes < PAGE_BUDGET ? pins.at[i]
+										 : NULL);
 	return 0;
 }

@@ -232,27 +232,37 @@ void txn_reply(struct txn *txn, const ProtobufCMessage *reply)
 	txn->reply = message_copy(reply);
 }
 
-/* They are packed here, once, and ride as fields that protobuf-c passes on unread. */
+/* It rides as a field that protobuf-c passes on unread. */
+size_t txn_append_to_reply(struct txn *txn, const ProtobufCMessage *one)
+{
+	ProtobufCMessage *reply = txn->reply;
+	unsigned count = reply->n_unknown_fields++;
+
+	if (!(count & (count - 1)))
+		reply->unknown_fields = xrealloc(reply->unknown_fields,
+						 (2 * count + 1) * sizeof(*reply->unknown_fields));
+
+	ProtobufCMessageUnknownField *field = &reply->unknown_fields[count];
+
+	field->data = message_pack(one, &field->len);
+	/* Less the byte that has the tag and the type. */
+	field->tag = field->data[0] >> 3;
+	field->wire_type = PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
+	memmove(field->data, field->data + 1, --field->len);
+	return field->len;
+}
+
 void txn_reply_with_inodes(struct txn *txn, struct inode *const *inodes, size_t count)
 {
-	Sheen__InodeReply *reply = xmalloc(sizeof(*reply));
 	Sheen__InodeState state = SHEEN__INODE_STATE__INIT, *states = &state;
 	Sheen__InodeReply one = SHEEN__INODE_REPLY__INIT;
 
-	sheen__inode_reply__init(txn->reply = reply);
-	reply->base.unknown_fields = xcalloc(count + 1, sizeof(*reply->base.unknown_fields));
+	txn_reply(txn, &one.base);
 	one.inodes = &states;
 	one.n_inodes = 1;
 	for (size_t i = 0; i < count; i++) {
-		ProtobufCMessageUnknownField *field =
-			&reply->base.unknown_fields[reply->base.n_unknown_fields++];
-
 		state.inode = inodes[i]->record;
-		field->data = message_pack(&one.base, &field->len);
-		/* Less the byte that has the tag and the type. */
-		field->tag = field->data[0] >> 3;
-		field->wire_type = PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
-		memmove(field->data, field->data + 1, --field->len);
+		txn_append_to_reply(txn, &one.base);
 	}
 }
 

@@ -77,6 +77,11 @@ void txn_save(struct txn *txn, struct inode *inode, bool modified);
 /* Puts the inode in the reply. The client becomes a holder of the first. */
 void txn_report(struct txn *txn, struct inode *inode);
 void txn_reply(struct txn *txn, const ProtobufCMessage *reply);
+/*
+ * Adds to a long reply without copying, and returns how many bytes that takes. @one is of the
+ * reply's type and has nothing but one message, in a repeated field whose number is below 16.
+ */
+size_t txn_append_to_reply(struct txn *txn, const ProtobufCMessage *one);
 void txn_reply_with_inodes(struct txn *txn, struct inode *const *inodes, size_t count);
 /* Makes the reply wait for every change so far. */
 void txn_await_journal(struct txn *txn);

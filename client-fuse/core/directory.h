@@ -32,7 +32,7 @@ struct directory {
 	bool taken_over;			  /* so other clients may have it */
 
 	/* survey.c */
-	uint64_t misses, surveyed_misses, missed_at;
+	uint64_t misses, surveyed_misses, missed_at, calls_at_miss;
 	bool surveying;
 };
 

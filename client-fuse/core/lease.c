@@ -88,10 +88,11 @@ MAY_WAIT void lease_await_readers(struct node *node, struct range range)
 
 static void end_cover(struct node *node)
 {
-	SCOPED(node) struct node *dir = node->cover;
+	struct node *dir = node->cover;
 
 	node->cover = NULL;
 	list_remove(&node->in_cover);
+	node_cleanup(&dir);
 }
 
 static void take_ownership(struct node *node)

@@ -422,7 +422,7 @@ MAY_WAIT int core_rename(struct core *core, const struct caller *caller, uint64_
 	err = rename_somewhere(from, to, caller, &request);
 	if (!err)
 		end_move(&there);
-	if (!err && request.exchange)
+	if (!err && back.dir)
 		end_move(&back);
 	return err;
 }

@@ -89,6 +89,12 @@ void survey_note_miss(struct node *dir)
 	if (now > directory->missed_at + PASS_GAP)
 		directory->misses = directory->surveyed_misses = 0;
 	directory->missed_at = now;
+	/* A program that changes each name it finds will take the directory over, and survey it
+	 * then. */
+	if (directory->calls != directory->calls_at_miss) {
+		directory->calls_at_miss = directory->calls;
+		return;
+	}
 	if (!dir->record || directory->surveying ||
 	    ++directory->misses <
 		    max_u64(survey_threshold(dir), BACKOFF * directory->surveyed_misses) ||
