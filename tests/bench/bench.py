@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import scale_groups
+from plot import draw
 from report import SHEEN, Run, render
 
 HERE = Path(__file__).resolve().parent
@@ -131,6 +132,8 @@ def main() -> int:
             limit = arguments.timeout or 60 * scale_groups.GROUPS[name].minutes
             runs.append(measure(SHEEN, number, [name], limit, size))
     print(f"\n{render(runs)}")
+    if picture := draw(runs):
+        (LOGS / "ratios.svg").write_text(picture)
     return 1 if any(run.failure for run in runs if run.system == SHEEN) else 0
 
 
