@@ -1,6 +1,7 @@
 """What needs a machine of its own: RDMA, NVMe drives, /etc, and /dev/fuse opened to users."""
 
 import json
+import mmap
 import os
 import shutil
 from pathlib import Path
@@ -26,7 +27,11 @@ def test_bulk_data_moves_by_rdma_from_memory_registered_once(make_cluster, rng):
         return report["osts"][0]["counters"], mount_counters(cluster.mnt)
 
     before = counters()
-    data = write_random(cluster.mnt / "second", 8 * MIB, rng)
+    data = rng.randbytes(8 * MIB)
+    # From an unaligned buffer the kernel cuts writes inside blocks, and such ends are copied.
+    with mmap.mmap(-1, len(data)) as aligned, (cluster.mnt / "second").open("wb", 0) as file:
+        aligned.write(data)
+        assert file.write(aligned) == len(data)
     assert_holds(cluster.mnt2 / "second", data)
     oss, client = ({name: now[name] - then[name] for name in now}
                    for then, now in zip(before, counters()))

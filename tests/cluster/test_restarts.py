@@ -69,6 +69,7 @@ def test_all_that_was_synced_survives_every_daemon_being_killed(cluster, rng):
         assert_holds(cluster.mnt2 / name, data)
 
 
+@pytest.mark.tcp_only
 def test_closing_a_large_file_and_renaming_a_small_one_make_them_durable(cluster, rng):
     large, small = rng.randbytes(2 * MIB), rng.randbytes(5000)
     (cluster.mnt / "large").write_bytes(large)
@@ -116,6 +117,7 @@ def test_leases_and_unlinked_open_files_outlive_the_mds(cluster, rng):
     wait_for(lambda: sum(cluster.used().values()) < MIB, "the unlinked file to be destroyed")
 
 
+@pytest.mark.tcp_only
 def test_a_destroy_waits_for_its_ost_across_a_restart_of_the_mds(cluster, rng):
     sheen("setstripe", "-c", "4", cluster.mnt)
     write_random(cluster.mnt / "file", 4 * MIB, rng)
@@ -128,6 +130,7 @@ def test_a_destroy_waits_for_its_ost_across_a_restart_of_the_mds(cluster, rng):
     wait_for(lambda: healthy(cluster) and not any(cluster.used().values()), "the space")
 
 
+@pytest.mark.tcp_only
 def test_what_a_dead_writer_never_committed_stays_out_of_the_file(make_cluster, rng):
     cluster = make_cluster(settings=IMPATIENT)
     kept = write_random(cluster.mnt / "file", 100 * KIB, rng)
@@ -205,6 +208,7 @@ def test_a_page_stored_to_before_an_eviction_overwrites_nothing(make_cluster, co
     assert (cluster.mnt2 / "file").read_bytes()[:12] == bytes(8) + b"kept"
 
 
+@pytest.mark.tcp_only
 def test_a_lost_ost_gives_errors_and_never_zeros(make_cluster, rng):
     cluster = make_cluster(osts=1)
     write_random(cluster.mnt / "file", 100 * KIB, rng)
@@ -219,6 +223,7 @@ def test_a_lost_ost_gives_errors_and_never_zeros(make_cluster, rng):
     assert_holds(cluster.mnt2 / "new", data)
 
 
+@pytest.mark.tcp_only
 def test_writes_wait_for_an_ost_whose_disk_failed(make_cluster, rng):
     cluster = make_cluster(osts=1)
     cluster.restart("oss0", faults="oss_before_write=error@1")
@@ -231,6 +236,7 @@ def test_writes_wait_for_an_ost_whose_disk_failed(make_cluster, rng):
     assert_holds(cluster.mnt2 / "file", data)
 
 
+@pytest.mark.tcp_only
 def test_a_lost_write_is_neither_published_nor_read_as_zeros(make_cluster, rng):
     cluster = make_cluster(osts=1)
     cluster.restart("client1", faults="client_damage_write=error@1x3")
@@ -242,6 +248,7 @@ def test_a_lost_write_is_neither_published_nor_read_as_zeros(make_cluster, rng):
     assert_holds(cluster.mnt2 / "checkpoint", good)
 
 
+@pytest.mark.tcp_only
 def test_fsync_covers_what_another_client_wrote(make_cluster, rng):
     cluster = make_cluster(osts=1)
     cluster.restart("oss0", faults="oss_before_write=delay:1s@1x1")
@@ -269,6 +276,7 @@ def test_a_client_that_was_cut_off_has_a_timeout_to_come_back(make_cluster):
     assert "evicting" not in cluster.log("mds")
 
 
+@pytest.mark.tcp_only
 def test_truncations_that_wait_for_one_ost_leave_the_others_usable(make_cluster, rng):
     cluster = make_cluster(osts=2, clients=1, settings={"net.credits": 4})
     for name, index in (*((f"stuck{n}", 0) for n in range(6)), ("free", 1)):

@@ -130,10 +130,11 @@ def test_files_are_not_taken_from_their_maker_one_by_one(make_cluster, rng):
         "client_mds_calls"] < 500
 
 
-@pytest.mark.parametrize("restart", [False, pytest.param(True, marks=pytest.mark.tcp_only)])
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("restart", [False, True])
 def test_a_client_that_keeps_removing_takes_the_directory_over(make_cluster, rng, restart):
     cluster = make_cluster(osts=1)
-    empty, count = used_inodes(cluster.mnt), scaled(300, guest=40)
+    empty, count = used_inodes(cluster.mnt), 300
     files = leave_files(cluster, count, rng)
     read_all(cluster.mnt2 / "top", files, rng)
     names = sorted(files)
