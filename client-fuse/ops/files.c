@@ -123,7 +123,27 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 struct reading {
 	fuse_req_t req;
 	struct page_lock *lock;
+	struct handle *handle;
+	struct range ahead; /* of a read that fills several pages; otherwise empty */
 };
+
+/*
+ * The file may have shrunk since the kernel was told its size. A short read says so, but the kernel
+ * ignores that if any other news of the inode came first, and shows zeros. So read-ahead fails
+ * instead, and the kernel asks for the page again.
+ */
+static bool must_be_read_again(const struct reading *reading, const struct iovec *parts,
+			       size_t count)
+{
+	uint64_t end = reading->ahead.start;
+
+	for (size_t i = 0; i < count; i++)
+		end += parts[i].iov_len;
+	if (end >= min_u64(reading->ahead.end, reading->handle->size_told))
+		return false;
+	reading->handle->size_told = end;
+	return true;
+}
 
 static void deliver(void *arg, const struct iovec *parts, size_t count)
 {
@@ -132,6 +152,10 @@ static void deliver(void *arg, const struct iovec *parts, size_t count)
 
 	/* The pages are about to hold data, which the next recall must not go around. */
 	kernel_cache_unlock_pages(reading->lock, false);
+	if (must_be_read_again(reading, parts, count)) {
+		fuse_reply_err(req, EIO);
+		return;
+	}
 	if (count < IOV_MAX) {
 		fuse_reply_iov(req, parts, (int)count);
 		return;
@@ -150,17 +174,21 @@ static void deliver(void *arg, const struct iovec *parts, size_t count)
 static void op_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
 		    struct fuse_file_info *info)
 {
-	const struct handle *handle = handle_of(info);
+	struct handle *handle = handle_of(info);
 	SCOPED(page_lock) struct page_lock lock = { 0 };
 	struct range range = { offset, offset + size };
+	struct reading reading = { .req = req, .lock = &lock, .handle = handle };
 	/* Even a direct descriptor fills pages, for a private mapping; those reads have no owner.
 	 */
 	struct read_request request = { .offset = offset,
 					.size = size,
 					.cached = !handle->direct || !info->lock_owner,
 					.deliver = deliver,
-					.arg = &(struct reading){ req, &lock } };
+					.arg = &reading };
 
+	if (handle->size_unleased && !info->lock_owner && !(info->flags & O_DIRECT) &&
+	    size > (size_t)getpagesize())
+		reading.ahead = range;
 	request.streamed = !request.cached && !(info->flags & O_DIRECT);
 
 	if (request.cached) {

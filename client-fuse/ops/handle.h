@@ -12,6 +12,7 @@ struct handle {
 	bool direct;		    /* its reads and writes go around the kernel's pages */
 	bool sync;		    /* it was opened with O_SYNC or O_DSYNC */
 	_Atomic uint64_t size_told; /* the kernel has surely heard of this size */
+	atomic_bool size_unleased;  /* and it may count bytes that their writer will lose */
 	/* locks.c: the kernel's numbers for this file and for a process, once known. */
 	_Atomic uint64_t own_lock_owner, posix_lock_owner;
 	/* Of a directory. */

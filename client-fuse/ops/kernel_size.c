@@ -51,6 +51,7 @@ MAY_WAIT void kernel_cache_tell_size(const struct fuse_file_info *info,
 		monitor_leave(&mount->monitor);
 	}
 	handle->size_told = size;
+	handle->size_unleased = !attributes->valid_for;
 }
 
 MAY_WAIT void kernel_cache_refresh_size(const struct fuse_file_info *info)

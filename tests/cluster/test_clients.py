@@ -5,10 +5,12 @@ import fcntl
 import json
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import AS_NOBODY, assert_holds, fails_with, opened, refusal, sheen, wait_for
+from support import (AS_NOBODY, assert_holds, assert_same, fails_with, opened, refusal, sheen,
+                     wait_for, write_synced)
 
 pytestmark = pytest.mark.tcp_only
 
@@ -68,3 +70,25 @@ def test_a_silent_client_that_blocks_nobody_outlasts_many_timeouts(make_cluster)
     os.kill(cluster.pid("client2"), signal.SIGCONT)
     (cluster.mnt2 / "file").touch()
     assert clients(cluster.mnt)["mnt2"]["id"] == before
+
+
+def test_a_read_that_waits_for_an_evicted_writer_finds_no_zeros(make_cluster):
+    """The kernel goes by the size with the lost bytes, and a stat makes it ignore a short read."""
+    cluster = make_cluster(osts=1)
+    kept = b"k" * 10_000
+    write_synced(cluster.mnt / "file", kept)
+    direct = ["--mgsnode", cluster.source().split(":/")[0], "--key", cluster.key]
+    writer = clients(*direct)["mnt"]["id"]
+    os.kill(cluster.pid("oss0"), signal.SIGSTOP)
+    with (cluster.mnt / "file").open("ab") as file:
+        file.write(b"lost" * 2000)
+    with opened(cluster.mnt2 / "file", os.O_RDONLY) as fd, ThreadPoolExecutor(1) as pool:
+        os.set_inheritable(fd, True)
+        reading = pool.submit(os.read, fd, 99_999)
+        with pytest.raises(TimeoutError):
+            reading.result(timeout=0.3)
+        assert os.fstat(fd).st_size == 18_000
+        sheen("client", "evict", *direct, writer)
+        cluster.kill("oss0")
+        cluster.start("oss0")
+        assert_same(reading.result(), kept)
