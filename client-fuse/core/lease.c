@@ -364,7 +364,8 @@ static MAY_WAIT int take_notice(struct lnet_request *request, Sheen__UncoverRepl
 
 	node->owned = false;
 	log_flush(core);
-	if (was_owned && notice->for_reader)
+	/* A core that is stopping frees idle nodes at once, and names with them. */
+	if (was_owned && notice->for_reader && !core->stopping)
 		directory_for_each_child(node, idle_hand_over);
 	return core->stopping ? -ECANCELED : 0;
 }
