@@ -126,7 +126,7 @@ MAY_WAIT void log_await(struct core *core, uint64_t number)
 
 MAY_WAIT void log_await_node(struct node *node)
 {
-	await_entry(node->core, node->logged, NEVER);
+	log_await(node->core, node->logged);
 }
 
 MAY_WAIT bool log_flush(struct core *core)
