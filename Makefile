@@ -192,7 +192,7 @@ checkers: all unit-tests bench-programs
 
 comma := ,
 WITHOUT_PEERS := idle scaleout delay many aged crowd mmap torch tuning costs protection rebuild \
-	stores rails
+	stores rails tiers fair snapshots
 bench:
 	@scripts/deps build bench \
 		$(if $(filter-out $(WITHOUT_PEERS),$(subst $(comma), ,$(or $(ONLY),all))),peers)

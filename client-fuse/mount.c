@@ -14,6 +14,7 @@
 #include "client-fuse/core/ticket.h"
 #include "client-fuse/guard.h"
 #include "client-fuse/ops/channel.h"
+#include "client-fuse/ops/deserters.h"
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/kernel_cache.h"
 #include "client-fuse/ops/kernel_names.h"
@@ -337,7 +338,7 @@ static int run(struct server *server, struct loop *loop)
 		.namesake_lives = name_is_taken(claim, name),
 		.no_access_times = hasmntopt(&options, "noatime") || hasmntopt(&options, "ro"),
 		.hooks = { mount, kernel_cache_drop_attributes, kernel_cache_drop_data,
-			   kernel_names_drop },
+			   kernel_names_drop, deserters_include_caller },
 	});
 	mount->rings = rings_create(mount);
 	loop_set_polling(loop, mount->settings->net_polling);

@@ -24,6 +24,13 @@
 #define SCOPED(kind) __attribute__((cleanup(kind##_cleanup)))
 #define PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 
+#define SWAP(a, b)                                                                                 \
+	do {                                                                                       \
+		__auto_type first = (a);                                                           \
+		(a) = (b);                                                                         \
+		(b) = first;                                                                       \
+	} while (0)
+
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)
 #define GIB ((uint64_t)1 << 30)

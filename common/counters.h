@@ -23,6 +23,7 @@
 	X(mds_recalls, "Leases recalled.") \
 	X(mds_evictions, "Clients evicted.") \
 	X(mds_migrations, "Files given a new layout, or folded.") \
+	X(mds_spills, "Components placed in another pool because theirs was full.") \
 	X(oss_bytes_written, "Object bytes written.") \
 	X(oss_bytes_read, "Object bytes read.") \
 	X(oss_bytes_copied, "Object bytes that the store copied: tiny or unaligned pieces.") \

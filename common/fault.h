@@ -48,12 +48,16 @@
 	X(oss_skip_flush, "", "An error leaves the flush of the data files out.") \
 	X(mds_drop_recall, "", "An error makes the MDS take a recall for answered, unsent.") \
 	X(mds_after_job_scan, "", "After waiting destroys are read back; only a delay acts.") \
+	X(mds_while_restoring, "", "After each page of a snapshot's restore; an error does nothing.") \
+	X(mds_before_spill, "", "After the tail of a full component is copied, before the swap.") \
 	X(oss_before_read, "", "Before a read is served: a delay makes a slow target.") \
+	X(oss_slow_disk, "", "For each MiB read or written, one at a time; only a delay acts.") \
 	X(oss_damage_reply, "", "An error flips a bit of the data that a read returns.") \
 	X(client_before_attributes, "", "Before a getattr is answered; only a delay acts.") \
 	X(client_before_change, "", "Before a write, copy or punch is taken up; only a delay acts.") \
 	X(client_after_write, "", "Before a write's old pages are dropped; only a delay acts.") \
 	X(client_before_stores, "", "Before mapped pages are written back; only a delay acts.") \
+	X(client_before_use, "", "Before reads are reported for a policy; an error holds them back.") \
 	X(client_disk_io, "", "Before the disk cache is read or written.") \
 	X(client_damage_write, "", "An error flips a bit of a write's first checksum.")
 /* clang-format on */

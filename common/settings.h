@@ -59,6 +59,8 @@ typedef char setting_text[512];
 	X(oss, index_cache_size, size, "32M", "1M", "1T", "Block cache of each target's index.") \
 	X(oss, rebuild_share, number, "20", "1", "100", \
 	  "The percentage of its time that rebuilding and moving get on an OST that is in use.") \
+	X(oss, fair_depth, size, "16M", "1M", "64G", \
+	  "What a target has under way while jobs compete, unless it serves more in 20 ms.") \
 	X(oss, grant_timeout, duration, "5m", "1s", "24h", \
 	  "How long space stays granted to a client that has no connection to the target.") \
 	X(oss, tombstone_time, duration, "24h", "1m", "8760h", \
@@ -79,7 +81,7 @@ typedef char setting_text[512];
 	  "Written data that may wait for its OSTs; at most half the cache is used.") \
 	X(client, rpc_size, size, "4M", "64K", "16M", "The most data in one call to an OST.") \
 	X(client, rpcs_in_flight, number, "8", "1", "256", \
-	  "Reads, and writes, that run at once on each OST.") \
+	  "Reads, and writes, that one job runs at once on each OST.") \
 	X(client, slow_time, duration, "3s", "50ms", "10m", \
 	  "How long a read of protected data waits for an OST before it turns to others.") \
 	X(client, connect_timeout, duration, "10s", "100ms", "24h", \

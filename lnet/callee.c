@@ -17,12 +17,12 @@ struct incoming {
 	struct lnet_request request;
 	struct frame frame;
 	struct lane *lane;
-	struct list link; /* in lane->starting */
+	struct list link; /* in lane->starting or lane->taking */
 	struct waitq turn;
 	int refusal; /* the answer, if no handler is to see it */
 	struct iovec place;
 	bool crowded; /* the pool had no room when it came */
-	bool fetching, replied;
+	bool fetching, taking, replied;
 	struct loan loan;
 	struct error error;
 	struct segment segments[]; /* of its bulk data, then of its room */
@@ -87,6 +87,10 @@ void callee_expect_call(struct lnet_conn *conn, const struct frame *frame)
 	if (!frame->bulk_size || call->refusal)
 		return;
 
+	call->request.bulk_deferred = config->defers_bulk && config->defers_bulk(&call->request);
+	if (call->request.bulk_deferred)
+		return;
+
 	/* With no time to wait it does not, yet unlike buf_try_alloc it passes no one who does. */
 	set_bulk(call, lane->roomless ? NULL : buf_alloc(config->pool, frame->bulk_size, 0));
 	call->crowded = !call->request.bulk;
@@ -111,15 +115,10 @@ static MAY_WAIT void wait_for_room(struct incoming *call)
 	mutex_unlock(&call->lane->room);
 }
 
-/* A failure ends the connection. */
-static MAY_WAIT void fetch_bulk(struct incoming *call)
+static MAY_WAIT void start_fetch(struct incoming *call)
 {
 	struct lnet_conn *conn = call->request.conn;
 
-	if (call->crowded)
-		wait_for_room(call);
-	if (!lnet_conn_is_open(conn))
-		return;
 	loan_start(&call->loan, conn);
 	if (call->frame.bulk_segments) {
 		struct cursor local = { .iov = &call->place, .left = call->place.iov_len };
@@ -134,15 +133,54 @@ static MAY_WAIT void fetch_bulk(struct incoming *call)
 		call->fetching = true;
 		outbox_add(conn, parcel_new(&fetch));
 	}
+}
+
+/* A failure ends the connection. */
+static MAY_WAIT void fetch_bulk(struct incoming *call)
+{
+	if (call->crowded)
+		wait_for_room(call);
+	if (!lnet_conn_is_open(call->request.conn))
+		return;
+	start_fetch(call);
 	loan_wait(&call->loan, NEVER);
+}
+
+MAY_WAIT bool lnet_take_bulk(struct lnet_request *request, uint64_t deadline)
+{
+	struct incoming *call = container_of(request, struct incoming, request);
+	struct lnet_conn *conn = request->conn;
+
+	while (!request->bulk && lnet_conn_is_open(conn)) {
+		set_bulk(call, buf_alloc(conn->net->config.pool, call->frame.bulk_size,
+					 min_u64(clock_now() + ROOM_PATIENCE, deadline)));
+		if (!request->bulk && clock_now() >= deadline)
+			return false;
+	}
+	if (!call->taking) {
+		if (!lnet_conn_is_open(conn))
+			return true;
+		call->taking = call->crowded = true;
+		list_append(&call->lane->taking, &call->link);
+		start_fetch(call);
+	}
+	loan_wait(&call->loan, deadline);
+	if (call->loan.holds)
+		return false;
+	list_remove(&call->link);
+	return true;
 }
 
 static struct incoming *find_fetching(struct lnet_conn *conn, uint64_t id)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(conn->lanes); i++)
-		list_for_each(call, &conn->lanes[i].starting, struct incoming, link)
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(conn->lanes); i++) {
+		struct lane *lane = &conn->lanes[i / 2];
+		struct list *calls = i % 2 ? &lane->taking : &lane->starting;
+
+		list_for_each(call, calls, struct incoming, link)
 			if (call->fetching && call->frame.id == id)
 				return call;
+	}
 	return NULL;
 }
 

@@ -1,14 +1,17 @@
 /* The caller's side of a call: credits, lending bulk memory, and taking the reply. */
+#include "common/checksum.h"
 #include "common/counters.h"
 #include "lnet/conn.h"
 
 /* Less than this costs more to fetch than to send twice. */
 #define MIN_WITHHELD_BULK (64 * KIB)
+#define SHARING_MEMORY (10 * SEC)
 
 /* It outlives a caller that gives up, for its credit comes back only with the reply. */
 struct outgoing {
 	struct tree_node node;
-	struct list blocked_link;
+	struct tree_node blocked;
+	struct lane_job *job;
 	struct loan loan;
 	const struct op *op;
 	struct lnet_call *call; /* NULL once the caller has given up */
@@ -39,18 +42,28 @@ static void post(struct lnet_conn *conn, struct outgoing *out, struct parcel *pa
 	outbox_add(conn, parcel);
 }
 
+static void spend_credit(struct lnet_conn *conn, struct lane *lane, struct outgoing *out)
+{
+	lane->credits--;
+	tree_insert(&conn->calls, &out->node);
+	post(conn, out, out->parcel);
+	out->parcel = NULL;
+	counter_add(net_calls_sent, 1);
+}
+
+static bool has_credit_to_spare(const struct lane *lane)
+{
+	return lane->credits > lane->reserve ||
+	       (lane->credits && clock_now() >= lane->jobs->shared_until);
+}
+
 static void spend_credits(struct lnet_conn *conn, struct lane *lane)
 {
-	while (lane->credits && !list_empty(&lane->blocked)) {
-		struct outgoing *out =
-			container_of(lane->blocked.next, struct outgoing, blocked_link);
-
-		lane->credits--;
-		list_remove(&out->blocked_link);
-		tree_insert(&conn->calls, &out->node);
-		post(conn, out, out->parcel);
-		out->parcel = NULL;
-		counter_add(net_calls_sent, 1);
+	for (struct tree_node *next;
+	     (next = tree_first(&lane->blocked)) && has_credit_to_spare(lane);) {
+		lane->round = next->key;
+		tree_remove(&lane->blocked, next);
+		spend_credit(conn, lane, container_of(next, struct outgoing, blocked));
 	}
 }
 
@@ -168,7 +181,8 @@ static MAY_WAIT int give_up(struct lnet_conn *conn, struct outgoing *out)
 	struct lnet_call *call = out->call;
 
 	if (out->parcel) {
-		list_remove(&out->blocked_link);
+		tree_remove(&conn->lanes[out->op->urgent].blocked, &out->blocked);
+		out->job->calls--;
 		loan_release(&out->loan);
 	} else if (out->frame.bulk_size || out->frame.reply_room) {
 		conn_fail(conn, -ECONNRESET,
@@ -184,13 +198,44 @@ static MAY_WAIT int give_up(struct lnet_conn *conn, struct outgoing *out)
 		conn->name, out->op->name);
 }
 
+static struct lane_job *note_job(struct lane *lane, const ProtobufCMessage *request)
+{
+	Sheen__Context **place = request ? op_context(request) : NULL;
+	const Sheen__Context *context = place ? *place : NULL;
+	uint32_t hash = context ? checksum(context->job, strlen(context->job)) + context->uid : 0;
+
+	if (!lane->jobs)
+		lane->jobs = xcalloc(1, sizeof(*lane->jobs));
+
+	struct lane_job *job = &lane->jobs->at[hash % LANE_JOBS];
+
+	if (lane->jobs->last && lane->jobs->last != job)
+		lane->jobs->shared_until = clock_now() + SHARING_MEMORY;
+	lane->jobs->last = job;
+	return job;
+}
+
+static void line_up(struct lnet_conn *conn, struct lane *lane, struct outgoing *out)
+{
+	struct lane_job *job = out->job = note_job(lane, out->call->request);
+
+	if (!job->calls++ && lane->credits) {
+		spend_credit(conn, lane, out);
+		return;
+	}
+	out->blocked.key = max_u64(job->next_round, lane->round);
+	out->blocked.subkey = out->node.key;
+	job->next_round = out->blocked.key + 1;
+	tree_insert(&lane->blocked, &out->blocked);
+	spend_credits(conn, lane);
+}
+
 static MAY_WAIT int exchange(struct lnet_conn *conn, struct outgoing *out)
 {
 	struct lane *lane = &conn->lanes[out->op->urgent];
 
 	loan_start(&out->loan, conn);
-	list_append(&lane->blocked, &out->blocked_link);
-	spend_credits(conn, lane);
+	line_up(conn, lane, out);
 
 	int err = loan_wait(&out->loan, out->call->deadline ? out->call->deadline : NEVER);
 
@@ -279,6 +324,7 @@ void caller_take_reply(struct lnet_conn *conn, const struct frame *frame, const 
 		return;
 	}
 	tree_remove(&conn->calls, &out->node);
+	out->job->calls--;
 	loan_release(&out->loan);
 	if (!out->call)
 		free(out);
@@ -315,6 +361,9 @@ void caller_clear(struct lnet_conn *conn)
 			free(out);
 		}
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(conn->lanes); i++)
-		list_init(&conn->lanes[i].blocked);
+	for (size_t i = 0; i < ARRAY_SIZE(conn->lanes); i++) {
+		conn->lanes[i].blocked = (struct tree){ 0 };
+		free(conn->lanes[i].jobs);
+		conn->lanes[i].jobs = NULL;
+	}
 }

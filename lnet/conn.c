@@ -33,7 +33,7 @@ static struct lnet_conn *conn_new(struct lnet *net, const struct nid *nid, enum 
 	list_init(&conn->loans);
 	list_init(&conn->outbox);
 	for (size_t i = 0; i < ARRAY_SIZE(conn->lanes); i++) {
-		list_init(&conn->lanes[i].blocked);
+		list_init(&conn->lanes[i].taking);
 		list_init(&conn->lanes[i].starting);
 		mutex_init(&conn->lanes[i].room);
 	}
@@ -108,8 +108,10 @@ static void leave_handshake(struct lnet_conn *conn, enum conn_state state)
 
 void conn_open(struct lnet_conn *conn, unsigned credits)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(conn->lanes); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(conn->lanes); i++) {
 		conn->lanes[i].credits = credits;
+		conn->lanes[i].reserve = credits / 8;
+	}
 	conn->was_open = true;
 	leave_handshake(conn, CONN_OPEN);
 	if (conn->driver == &verbs_driver)

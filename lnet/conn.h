@@ -57,13 +57,29 @@ struct inbox {
 	size_t ignored;	       /* bytes that came after a refusal */
 };
 
+/* The jobs that call on a lane are told apart by a hash. */
+#define LANE_JOBS 64
+
+struct lane_jobs {
+	struct lane_job {
+		uint64_t next_round;
+		unsigned calls; /* blocked or unanswered */
+	} at[LANE_JOBS];
+	const struct lane_job *last;
+	uint64_t shared_until; /* more than one has called of late */
+};
+
 /* Ordinary and urgent calls each have a lane, and never wait for the other's. */
 struct lane {
-	unsigned credits;     /* calls that may still be sent */
-	struct list blocked;  /* calls that wait for one */
-	unsigned serving;     /* calls received whose replies have not left */
-	struct list starting; /* those whose handlers have not started, in order of arrival */
-	unsigned roomless;    /* those that wait for the pool, one at a time */
+	unsigned credits;    /* calls that may still be sent */
+	struct tree blocked; /* calls that wait for one, by round and id */
+	uint64_t round;	     /* of the last that got one; a job has one call in a round */
+	unsigned reserve;    /* while jobs share it, the last credits are for those with no call */
+	struct lane_jobs *jobs; /* NULL until the first call */
+	unsigned serving;	/* calls received whose replies have not left */
+	struct list starting;	/* those whose handlers have not started, in order of arrival */
+	struct list taking;	/* those whose handlers are fetching their bulk data */
+	unsigned roomless;	/* those that wait for the pool, one at a time */
 	struct mutex room;
 };
 

@@ -6,6 +6,7 @@
  * flight at once, and each request is served in a fiber of its own. Nothing but the handshake is
  * parsed until the other end has proved a key or a ticket. A malformed message ends its connection.
  *
+ * While calls wait for credits, their jobs take turns, and each job's calls leave in order.
  * Handlers start in the order in which their calls arrived, but for an urgent call passing an
  * ordinary one that waits for its bulk data, or the reverse. The caller of a reply runs before the
  * handler of any later call on that connection. No handler starts once its connection has ended.
@@ -41,7 +42,8 @@ struct lnet_request {
 	const void *in;	  /* the request message of that opcode */
 	struct buf *bulk; /* what the caller sent, from the buffer's start; or NULL */
 	size_t bulk_size;
-	size_t reply_room; /* how much bulk data the caller can take back */
+	bool bulk_deferred; /* `bulk` is not there until lnet_take_bulk has said so */
+	size_t reply_room;  /* how much bulk data the caller can take back */
 	/* For a handler that fails: its reason in words, which the caller gets. Starts empty. */
 	struct error *error;
 };
@@ -57,6 +59,11 @@ struct lnet_config {
 	 * first.
 	 */
 	MAY_WAIT int (*serve)(struct lnet_request *request);
+	/*
+	 * Optional: whether a call's bulk data is to stay with its caller until the handler asks
+	 * for it. The request has no `in` yet. Must not wait.
+	 */
+	bool (*defers_bulk)(const struct lnet_request *request);
 	/*
 	 * Optional: who a dialer's credential stands for, and the secret that it must prove. An
 	 * error is sent as the refusal. Without it only `key` is accepted. Must not wait.
@@ -96,6 +103,12 @@ MAY_WAIT void lnet_add_local_nids(const struct settings *settings, const struct 
 MAY_WAIT int lnet_local_nid(const struct nid *remote, struct nid *local, struct error *error);
 /* The NID, with port 0, of the first active RDMA device that has an address. Blocks the thread. */
 int lnet_first_verbs_nid(struct nid *nid, struct error *error);
+
+/*
+ * For deferred bulk data. False at @deadline, and it must then be called again before the handler
+ * answers or returns. Otherwise the data is there, or the connection has ended.
+ */
+MAY_WAIT bool lnet_take_bulk(struct lnet_request *request, uint64_t deadline);
 
 /* Answers. The message is packed before the call waits, and the memory is free again on return. */
 MAY_WAIT int lnet_reply(struct lnet_request *request, const ProtobufCMessage *reply);

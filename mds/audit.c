@@ -198,17 +198,70 @@ static void print_component(FILE *out, const Sheen__Layout *layout, size_t index
 			component->indexes[i]);
 }
 
-void audit_layout(struct txn *txn, const char *action, const struct inode *inode,
-		  const Sheen__Layout *layout)
+/* They start with a space. */
+struct flags {
+	char text[MAX_DETAIL + 2];
+};
+
+static struct flags flags_of(const Sheen__Layout *layout)
 {
-	char flags[MAX_DETAIL + 2] = " -d";
-	FILE *out = layout ? fmemopen(flags, sizeof(flags) - 1, "w") : NULL;
+	struct flags flags = { " -d" };
+	FILE *out = layout ? fmemopen(flags.text, sizeof(flags.text) - 1, "w") : NULL;
 
 	for (size_t i = 0; out && i < layout->n_components; i++)
 		print_component(out, layout, i);
 	if (out)
 		fclose(out);
-	audit_setting(txn, action, inode, "%s", flags + 1);
+	return flags;
+}
+
+void audit_layout(struct txn *txn, const char *action, const struct inode *inode,
+		  const Sheen__Layout *layout)
+{
+	audit_setting(txn, action, inode, "%s", flags_of(layout).text + 1);
+}
+
+/* For what the MDS does by itself. It takes @path over. */
+static void note_own(struct mds *mds, const char *who, const char *rule, const char *action,
+		     const struct inode *inode, Sheen__AuditPath path, const char *detail)
+{
+	Sheen__AuditSource source = SHEEN__AUDIT_SOURCE__INIT;
+	Sheen__AuditEvent event = SHEEN__AUDIT_EVENT__INIT;
+
+	begin_record(mds);
+	source.nid = (char *)who;
+	event.source = take_source(mds->audit, &source) ? &source : NULL;
+	event.time = clock_wall();
+	event.job = (char *)rule;
+	event.action = (char *)action;
+	event.ino = inode->node.key;
+	event.path = &path;
+	event.detail = (char *)detail;
+	append(mds, &event);
+	path_cleanup(&path);
+}
+
+void audit_purge(struct mds *mds, const char *rule, const struct inode *inode,
+		 const Sheen__Link *link)
+{
+	if (mds->settings->mds_audit_size)
+		note_own(mds, "policy", rule, "purge", inode,
+			 path_to(mds, link->parent, &link->name), rule);
+}
+
+void audit_move(struct mds *mds, const char *rule, const struct inode *inode,
+		const Sheen__Layout *layout)
+{
+	if (mds->settings->mds_audit_size)
+		note_own(mds, "policy", rule, "migrate", inode, path_to(mds, inode->node.key, NULL),
+			 flags_of(layout).text + 1);
+}
+
+void audit_schedule(struct mds *mds, const char *action, const struct inode *root, const char *name)
+{
+	if (mds->settings->mds_audit_size)
+		note_own(mds, "schedule", "", action, root, path_to(mds, root->node.key, NULL),
+			 name);
 }
 
 /* Removals are logged while the MDT is full, so all of the log must fit its reserve. */

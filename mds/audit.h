@@ -23,5 +23,15 @@ void audit_setting(struct txn *txn, const char *action, const struct inode *inod
 void audit_layout(struct txn *txn, const char *action, const struct inode *inode,
 		  const Sheen__Layout *layout);
 
+/* What a policy's @rule has done. A purge is noted just before its name goes. */
+void audit_purge(struct mds *mds, const char *rule, const struct inode *inode,
+		 const Sheen__Link *link);
+void audit_move(struct mds *mds, const char *rule, const struct inode *inode,
+		const Sheen__Layout *layout);
+
+/* What the schedule of snapshots has done in the volume of @root. */
+void audit_schedule(struct mds *mds, const char *action, const struct inode *root,
+		    const char *name);
+
 /* A task: drops the oldest records while the log is over its size. */
 MAY_WAIT void audit_trim(struct mds *mds, uint64_t unused);

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 
 #include "common/log.h"
+#include "mds/volume/history.h"
+#include "mds/volume/view.h"
 
 #define NAME_AT (RECORD_KEY_PREFIX + sizeof(uint64_t))
 
@@ -38,7 +40,7 @@ void dir_free(struct mds *mds)
 	EVP_MAC_CTX_free(mds->name_hash);
 }
 
-static struct record_key entry_key(struct mds *mds, uint64_t dir, ProtobufCBinaryData name)
+struct record_key dir_entry_key(struct mds *mds, uint64_t dir, ProtobufCBinaryData name)
 {
 	uint64_t hash;
 
@@ -57,8 +59,15 @@ MAY_WAIT int dir_read(struct mds *mds, uint64_t dir, ProtobufCBinaryData name, u
 	SCOPED(message) Sheen__EntryRecord *entry = NULL;
 	int err = change_check_name(name);
 
+	if (!err && ino_is_read_only(dir))
+		return view_read_entry(mds, dir, name, ino, type);
+	if (name_is_shelf(dir, name)) {
+		*ino = volume_shelf(volume_of(dir));
+		*type = S_IFDIR;
+		return 0;
+	}
 	if (!err)
-		err = journal_get(&mds->journal, entry_key(mds, dir, name),
+		err = journal_get(&mds->journal, dir_entry_key(mds, dir, name),
 				  &sheen__entry_record__descriptor, &entry);
 	*ino = err ? 0 : entry->ino;
 	*type = err ? 0 : entry->type;
@@ -70,39 +79,6 @@ MAY_WAIT int dir_find(struct mds *mds, uint64_t dir, ProtobufCBinaryData name, u
 	uint32_t type;
 
 	return dir_read(mds, dir, name, ino, &type);
-}
-
-static void put_entry(struct mds *mds, uint64_t dir, ProtobufCBinaryData name,
-		      const struct inode *child)
-{
-	Sheen__EntryRecord entry = SHEEN__ENTRY_RECORD__INIT;
-
-	entry.ino = child->node.key;
-	entry.type = child->record->mode & S_IFMT;
-	entry.snapshot = mds->super->snapshot;
-	journal_put(&mds->journal, entry_key(mds, dir, name), &entry.base);
-}
-
-void dir_add(struct mds *mds, struct inode *dir, ProtobufCBinaryData name, struct inode *child)
-{
-	put_entry(mds, dir->node.key, name, child);
-	change_add_name(dir->record, name, child->record);
-	dir->name_changes++;
-}
-
-void dir_remove(struct mds *mds, struct inode *dir, ProtobufCBinaryData name, struct inode *child)
-{
-	journal_delete(&mds->journal, entry_key(mds, dir->node.key, name));
-	change_remove_name(dir->record, name, child->record);
-	dir->name_changes++;
-}
-
-void dir_set_entry(struct mds *mds, const Sheen__Link *link, const struct inode *child)
-{
-	if (child)
-		put_entry(mds, link->parent, link->name, child);
-	else
-		journal_delete(&mds->journal, entry_key(mds, link->parent, link->name));
 }
 
 /* Its place among the child's links, or their count. */
@@ -138,11 +114,87 @@ void dir_set_link(Sheen__Inode *child, const Sheen__Link *link, bool present)
 	}
 }
 
+static Sheen__EntryRecord entry_of(const Sheen__Link *link, const struct inode *child)
+{
+	Sheen__EntryRecord entry = SHEEN__ENTRY_RECORD__INIT;
+
+	entry.ino = child->node.key;
+	entry.type = child->record->mode & S_IFMT;
+	entry.generation = link->generation;
+	return entry;
+}
+
+void dir_set_entry(struct mds *mds, const Sheen__Link *link, const struct inode *child)
+{
+	struct record_key key = dir_entry_key(mds, link->parent, link->name);
+
+	if (child) {
+		Sheen__EntryRecord entry = entry_of(link, child);
+
+		journal_put(&mds->journal, key, &entry.base);
+	} else {
+		journal_delete(&mds->journal, key);
+	}
+}
+
+/* For the link that the child has just got. */
+static void make_entry(struct mds *mds, const struct inode *child)
+{
+	Sheen__Link *link = child->record->links[child->record->n_links - 1];
+
+	link->generation = volume_generation(mds, link->parent);
+	dir_set_entry(mds, link, child);
+}
+
+/* While the child still has the link, which knows how old the entry is. */
+static void delete_entry(struct mds *mds, const Sheen__Link *link, const struct inode *child)
+{
+	struct record_key key = dir_entry_key(mds, link->parent, link->name);
+	size_t place = find_link(child->record, link);
+	Sheen__EntryRecord entry = entry_of(
+		place < child->record->n_links ? child->record->links[place] : link, child);
+
+	history_keep_entry(mds, key, &entry);
+	journal_delete(&mds->journal, key);
+}
+
+void dir_add(struct mds *mds, struct inode *dir, ProtobufCBinaryData name, struct inode *child)
+{
+	change_add_name(dir->record, name, child->record);
+	make_entry(mds, child);
+	dir->name_changes++;
+}
+
+void dir_remove(struct mds *mds, struct inode *dir, ProtobufCBinaryData name, struct inode *child)
+{
+	Sheen__Link link = SHEEN__LINK__INIT;
+
+	link.parent = dir->node.key;
+	link.name = name;
+	delete_entry(mds, &link, child);
+	change_remove_name(dir->record, name, child->record);
+	dir->name_changes++;
+}
+
+void dir_put_link(struct mds *mds, struct inode *child, const Sheen__Link *link)
+{
+	dir_set_link(child->record, link, true);
+	make_entry(mds, child);
+}
+
+void dir_drop_link(struct mds *mds, struct inode *child, const Sheen__Link *link)
+{
+	delete_entry(mds, link, child);
+	dir_set_link(child->record, link, false);
+}
+
 MAY_WAIT int dir_list(struct mds *mds, uint64_t dir, uint64_t cookie, size_t limit,
 		      struct rows *rows)
 {
 	struct record_key from = record_key(dir, TAG_ENTRY);
 
+	if (ino_is_read_only(dir))
+		return view_list(mds, dir, cookie, limit, rows);
 	from = record_key_with(from, min_u64(cookie, INT64_MAX) + 1);
 	return journal_scan(&mds->journal, from, &sheen__entry_record__descriptor, limit, rows);
 }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "mds/map.h"
+#include "mds/policy/policy.h"
 #include "mds/upkeep/health.h"
 #include "proto/mount.h"
 
@@ -11,7 +12,7 @@
 
 static int check_test(struct mds *mds, const Sheen__FindTest *test)
 {
-	if ((unsigned)test->field > FIELD(LOST) || test->text.len > FIND_MAX_TEXT ||
+	if ((unsigned)test->field > FIELD(READ) || test->text.len > FIND_MAX_TEXT ||
 	    test->n_indexes > FIND_MAX_INDEXES)
 		return -EINVAL;
 	if (test->text.len && memchr(test->text.data, 0, test->text.len))
@@ -52,7 +53,8 @@ bool find_tests_need_writers(const Sheen__FindQuery *query)
 	for (size_t i = 0; i < query->n_tests; i++) {
 		Sheen__FindField field = query->tests[i]->field;
 
-		if (field == FIELD(SIZE) || field == FIELD(MTIME) || field == FIELD(CTIME))
+		if (field == FIELD(SIZE) || field == FIELD(MTIME) || field == FIELD(CTIME) ||
+		    field == FIELD(USED))
 			return true;
 	}
 	return query->details;
@@ -155,6 +157,12 @@ static bool passes(struct mds *mds, const Sheen__FindTest *test, const Sheen__In
 		[FIELD(LINKS)] = inode->nlink,
 	};
 
+	if (test->field == FIELD(USED) || test->field == FIELD(READ)) {
+		uint64_t time =
+			(test->field == FIELD(USED) ? policy_last_use : policy_last_read)(inode);
+
+		return is_within(test, (int64_t)(time / SEC)) != !!test->negated;
+	}
 	if (test->field < ARRAY_SIZE(numbers))
 		return is_within(test, numbers[test->field]) != !!test->negated;
 	return S_ISREG(inode->mode) && holds_of_layout(mds, test, inode->layout) != !!test->negated;

@@ -76,7 +76,7 @@ int mds_format(const char *dir, const Sheen__TargetLabel *label, const struct ke
 
 	random_bytes(name_key, sizeof(name_key));
 	super.name_key = (ProtobufCBinaryData){ sizeof(name_key), name_key };
-	super.next_id = INODE_ROOT + 1;
+	super.next_id = VOLUME_SHELF_INO + 1;
 	super.inodes = 1;
 	super.map = 1;
 	super.next_target = 1;

@@ -1,9 +1,11 @@
 #include "mds/inode.h"
 
-#include "mds/upkeep/queue.h"
-
 #include "common/log.h"
 #include "mds/check/check.h"
+#include "mds/policy/policy.h"
+#include "mds/upkeep/queue.h"
+#include "mds/volume/history.h"
+#include "mds/volume/view.h"
 
 static struct inode *add_to_cache(struct mds *mds, uint64_t ino)
 {
@@ -32,16 +34,21 @@ static MAY_WAIT int load(struct mds *mds, struct inode *inode)
 	Sheen__Inode *record = NULL;
 
 	inode->loading = true;
-	int err = journal_get(&mds->journal, record_key(ino, TAG_INODE), &sheen__inode__descriptor,
-			      &record);
+	int err = ino_is_read_only(ino) ? view_load(mds, ino, &record)
+					: journal_get(&mds->journal, record_key(ino, TAG_INODE),
+						      &sheen__inode__descriptor, &record);
 
+	if (ino_is_read_only(ino))
+		inode->position = journal_position(&mds->journal);
 	if (!err && (!inode_is_sound(record) || record->ino != ino)) {
 		log_error("the stored inode %" PRIu64 " is damaged", ino);
 		message_free(record);
 		err = -EIO;
 	}
-	if (!err)
+	if (!err) {
 		inode->record = record;
+		inode->share = share_of(record);
+	}
 	inode->loading = false;
 	waitq_wake_all(&inode->loaded);
 	return err == -ENOENT ? -ESTALE : err;
@@ -66,6 +73,7 @@ MAY_WAIT int inode_get(struct mds *mds, uint64_t ino, struct inode **out)
 		inode_put(mds, inode);
 		return err;
 	}
+	history_watch(mds, inode);
 	*out = inode;
 	return 0;
 }
@@ -74,7 +82,9 @@ void inode_put(struct mds *mds, struct inode *inode)
 {
 	if (--inode->pins)
 		return;
-	if (!inode->record || inode->deleted)
+	free(inode->before);
+	inode->before = NULL;
+	if (!inode->record || inode->deleted || ino_is_read_only(inode->node.key))
 		drop_from_cache(mds, inode);
 	else
 		list_append(&mds->idle_inodes, &inode->idle);
@@ -109,7 +119,7 @@ void pins_cleanup(struct pins *pins)
 	free(pins->at);
 }
 
-static struct inode *add_new(struct mds *mds, uint64_t ino, uint32_t mode, uint64_t now)
+struct inode *inode_create(struct mds *mds, uint64_t ino, uint32_t mode, uint64_t now)
 {
 	struct inode *inode = add_to_cache(mds, ino);
 
@@ -119,6 +129,7 @@ static struct inode *add_new(struct mds *mds, uint64_t ino, uint32_t mode, uint6
 	mds_save_superblock(mds);
 	inode->pins = 1;
 	inode->record = change_new_record(ino, mode, now);
+	inode->record->generation = inode->record->data_since = volume_generation(mds, ino);
 	return inode;
 }
 
@@ -134,14 +145,15 @@ const Sheen__Inode *inode_peek(struct mds *mds, uint64_t ino)
 	return inode && !inode->deleted ? inode->record : NULL;
 }
 
-struct inode *inode_create(struct mds *mds, uint64_t ino, uint32_t mode, uint64_t now)
+struct inode *inode_create_in(struct mds *mds, uint32_t volume, uint32_t mode, uint64_t now)
 {
+	uint64_t ino;
+
 	/* A request may be asking for a number that does not exist yet. */
-	if (!ino)
-		do
-			ino = mds_new_id(mds);
-		while (inode_is_cached(mds, ino));
-	return add_new(mds, ino, mode, now);
+	do
+		ino = volume_number(volume, mds_new_id(mds));
+	while (inode_is_cached(mds, ino));
+	return inode_create(mds, ino, mode, now);
 }
 
 void inode_raise_data_version(Sheen__Inode *record)
@@ -149,12 +161,24 @@ void inode_raise_data_version(Sheen__Inode *record)
 	record->data_version = record->data_version ? record->data_version + 1 : clock_wall();
 }
 
+static void pass_generation(struct mds *mds, struct inode *inode)
+{
+	Sheen__Inode *record = inode->record;
+
+	history_keep_inode(mds, inode);
+	record->generation = volume_generation(mds, record->ino);
+	if (record->nlink || !record->gone_since)
+		record->gone_since = record->nlink ? 0 : record->generation;
+}
+
 void inode_save(struct mds *mds, struct inode *inode)
 {
-	assert(!inode->deleted);
+	assert(!inode->deleted && !ino_is_read_only(inode->node.key));
+	pass_generation(mds, inode);
 	queue_update(mds, inode->record);
+	policy_notice(mds, inode->record);
+	accounts_update(mds, inode);
 	inode->record->change++;
-	inode->record->snapshot = mds->super->snapshot;
 	journal_put_live(&mds->journal, record_key(inode->node.key, TAG_INODE),
 			 &inode->record->base);
 	inode->position = journal_position(&mds->journal);
@@ -162,8 +186,10 @@ void inode_save(struct mds *mds, struct inode *inode)
 
 void inode_delete(struct mds *mds, struct inode *inode)
 {
+	history_keep_inode(mds, inode);
 	queue_remove(mds, inode->record);
 	inode->deleted = true;
+	accounts_update(mds, inode);
 	journal_delete(&mds->journal, record_key(inode->node.key, TAG_INODE));
 	inode->position = journal_position(&mds->journal);
 	if (mds->census)

@@ -4,8 +4,10 @@
  */
 #pragma once
 
+#include "mds/accounts/accounts.h"
 #include "mds/mds.h"
 #include "proto/change.h"
+#include "proto/volume.h"
 
 struct inode {
 	struct tree_node node; /* ino */
@@ -13,11 +15,14 @@ struct inode {
 	unsigned pins;
 	bool loading;
 	struct waitq loaded;
-	uint64_t position;    /* of its last change, in the journal */
-	Sheen__Inode *record; /* it owns every part, all from malloc */
+	uint64_t position;	  /* of its last change, in the journal */
+	Sheen__Inode *record;	  /* it owns every part, all from malloc */
+	struct inode_share share; /* what was last accounted for it */
 	bool deleted;
 	uint64_t name_changes; /* of a directory, since it was loaded */
 	uint64_t in_reply;     /* mds/ops_log.c */
+	void *before;	       /* packed: mds/volume/history.h */
+	size_t before_size;
 };
 
 /* Pins. -ESTALE if there is no such inode. */
@@ -46,8 +51,9 @@ void pins_cleanup(struct pins *pins);
 bool inode_is_cached(struct mds *mds, uint64_t ino);
 /* Its record if that is in memory, or NULL. Good until the caller waits. */
 const Sheen__Inode *inode_peek(struct mds *mds, uint64_t ino);
-/* A new inode, pinned and not yet saved. @ino is 0 for any number, or one that is not cached. */
+/* A new inode, pinned and not yet saved: with a number that is not cached, or with any. */
 struct inode *inode_create(struct mds *mds, uint64_t ino, uint32_t mode, uint64_t now);
+struct inode *inode_create_in(struct mds *mds, uint32_t volume, uint32_t mode, uint64_t now);
 /* It starts from the clock, so that a restored file has none again that a disk cache has seen. */
 void inode_raise_data_version(Sheen__Inode *record);
 void inode_save(struct mds *mds, struct inode *inode);

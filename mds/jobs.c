@@ -22,13 +22,30 @@
 
 static void load_spilled(struct mds *mds, uint64_t unused);
 
+static struct lease *begin_cut(struct mds *mds, uint64_t ino)
+{
+	struct lease *lease = lease_get(mds, ino);
+
+	lease->cuts++;
+	return lease;
+}
+
+/* Takes NULL. */
+static void end_cut(struct mds *mds, struct lease *lease)
+{
+	if (!lease)
+		return;
+	lease->cuts--;
+	waitq_wake_all(&lease->cut_made);
+	lease_put(mds, lease);
+}
+
 static void free_job(struct mds *mds, struct job *job)
 {
-	if (job->lease) {
-		job->lease->cuts--;
-		waitq_wake_all(&job->lease->cut_made);
-		lease_put(mds, job->lease);
-	}
+	if (job->source)
+		job->lease->cloning = false;
+	end_cut(mds, job->lease);
+	end_cut(mds, job->source);
 	list_for_each(part, &job->all_parts, struct part, in_job)
 		free(part);
 	tree_remove(&mds->jobs, &job->node);
@@ -230,12 +247,15 @@ static struct range bytes_to_cut(const Sheen__JobRecord *record, const struct sh
 }
 
 static void queue_component(struct mds *mds, struct job *job, const Sheen__JobRecord *record,
-			    const Sheen__Component *component, uint64_t start)
+			    size_t index, uint64_t start)
 {
+	const Sheen__Component *component = record->layout->components[index];
+	bool whole = record->destroy || record->source;
+
 	for (uint32_t shard = 0; shard < component->n_targets; shard++) {
 		struct ost *ost = map_find(mds, component->targets[shard]);
 		struct shard_shape shape = shard_shape(component, start, shard);
-		struct range bytes = record->destroy ? RANGE_ALL : bytes_to_cut(record, &shape);
+		struct range bytes = whole ? RANGE_ALL : bytes_to_cut(record, &shape);
 
 		if (!ost || bytes.start >= bytes.end ||
 		    (!record->destroy && !shard_takes_writes(component, shard)))
@@ -256,7 +276,7 @@ static void queue_component(struct mds *mds, struct job *job, const Sheen__JobRe
 		part->piece.end = bytes.end == RANGE_END ? 0 : bytes.end;
 		part->piece.version = &part->version;
 		part->piece.destroy = record->destroy;
-		part->piece.snapshot = record->snapshot;
+		part->piece.source = record->source ? record->source_objects[index] : 0;
 		list_append(&ost->cuts, &part->in_queue);
 		list_append(&job->all_parts, &part->in_job);
 		job->parts++;
@@ -299,15 +319,14 @@ static void queue_job(struct mds *mds, uint64_t id, const Sheen__JobRecord *reco
 	job->version.epoch = record->version->epoch;
 	job->version.grant = record->version->grant;
 	job->version.counter = record->version->counter;
-	if (!record->destroy) {
-		job->lease = lease_get(mds, record->ino);
-		job->lease->cuts++;
+	job->lease = record->destroy ? NULL : begin_cut(mds, record->ino);
+	if (job->lease && record->source) {
+		job->source = begin_cut(mds, record->source);
+		job->lease->cloning = true;
 	}
 	for (size_t i = 0; i < record->layout->n_components; i++) {
-		const Sheen__Component *component = record->layout->components[i];
-
-		queue_component(mds, job, record, component, start);
-		start = component->end;
+		queue_component(mds, job, record, i, start);
+		start = record->layout->components[i]->end;
 	}
 	if (!job->parts)
 		finish_job(mds, job);
@@ -319,7 +338,6 @@ static uint64_t store_job(struct mds *mds, Sheen__JobRecord *record)
 {
 	uint64_t id = mds_new_id(mds);
 
-	record->snapshot = mds->super->snapshot;
 	journal_put(&mds->journal, record_key_1(TAG_JOB, id), &record->base);
 	return id;
 }
@@ -351,6 +369,23 @@ void jobs_add_punch(struct mds *mds, Sheen__Inode *inode, struct range range,
 void jobs_add_cut(struct mds *mds, Sheen__Inode *inode, Sheen__Version *version)
 {
 	add_cut(mds, inode, (struct range){ inode->size, RANGE_END }, version, true);
+}
+
+void jobs_add_clone(struct mds *mds, const Sheen__Inode *inode, const Sheen__Inode *source)
+{
+	Sheen__JobRecord record = SHEEN__JOB_RECORD__INIT;
+	Sheen__Version version = mds_new_version(mds);
+	uint64_t objects[STRIPE_MAX_COMPONENTS];
+
+	for (size_t i = 0; i < source->layout->n_components; i++)
+		objects[record.n_source_objects++] = source->layout->components[i]->object;
+	record.ino = inode->ino;
+	record.layout = inode->layout;
+	record.end = RANGE_END;
+	record.version = &version;
+	record.source = source->ino;
+	record.source_objects = objects;
+	queue_job(mds, store_job(mds, &record), &record, false);
 }
 
 static Sheen__JobRecord destroy_of(uint64_t ino, Sheen__Layout *layout, Sheen__Version *version)
@@ -424,7 +459,10 @@ static MAY_WAIT int queue_stored(struct mds *mds, uint64_t from, bool destroys_o
 			const Sheen__JobRecord *record = rows.at[i].record;
 
 			if (!record->version || record->start >= record->end ||
-			    !layout_is_sound(record->layout))
+			    !layout_is_sound(record->layout) ||
+			    (record->source &&
+			     (record->destroy ||
+			      record->n_source_objects != record->layout->n_components)))
 				return -EUCLEAN;
 			id = record_key_number(rows.at[i].key, 0);
 			/* A dormant one may have been cancelled since it was read. */

@@ -21,6 +21,8 @@ void jobs_add_punch(struct mds *mds, Sheen__Inode *inode, struct range range,
 		    Sheen__Version *version);
 /* For settling: the same for what lies past the inode's size, and counts all its objects again. */
 void jobs_add_cut(struct mds *mds, Sheen__Inode *inode, Sheen__Version *version);
+/* Makes the objects of @inode as clones of those of @source. It counts as a cut of both. */
+void jobs_add_clone(struct mds *mds, const Sheen__Inode *inode, const Sheen__Inode *source);
 void jobs_add_destroy(struct mds *mds, const Sheen__Inode *inode);
 /* Destroys the objects of a layout that no file has any more. A target of 0 is passed over. */
 void jobs_add_discard(struct mds *mds, uint64_t ino, Sheen__Layout *layout);

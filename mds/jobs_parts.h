@@ -7,7 +7,8 @@ struct job {
 	struct tree_node node; /* id */
 	size_t parts;	       /* that have not ended */
 	struct list all_parts;
-	struct lease *lease; /* of a cut */
+	struct lease *lease;  /* of a cut */
+	struct lease *source; /* of a clone, which is a cut too */
 	Sheen__Version version;
 	bool settles;
 	bool parked; /* its record stays, for an OST that is away */

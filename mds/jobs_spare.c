@@ -43,8 +43,14 @@ static bool spare_parts(struct mds *mds, struct job *job, Sheen__Inode *record)
 			continue;
 		if (is_made_by_enough(job, component, component_group_of(component, shard)))
 			changed |= health_note_miss(mds, component, &shard, 1);
-		if (!shard_takes_writes(component, shard))
-			jobs_finish_part(mds, part);
+		if (shard_takes_writes(component, shard))
+			continue;
+		/* Half a clone is no start for catching up. */
+		if (job->source) {
+			shard_set_state(component, shard, SHARD_BROKEN);
+			changed = true;
+		}
+		jobs_finish_part(mds, part);
 	}
 	return changed;
 }

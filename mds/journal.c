@@ -163,6 +163,11 @@ void journal_put_live(struct journal *journal, struct record_key key, ProtobufCM
 	add_change(journal, &key, NULL, 0)->live = record;
 }
 
+void journal_put_packed(struct journal *journal, struct record_key key, void *value, size_t size)
+{
+	add_change(journal, &key, value, size);
+}
+
 void journal_put_mark(struct journal *journal, struct record_key key)
 {
 	Sheen__MarkRecord mark = SHEEN__MARK_RECORD__INIT;
@@ -256,6 +261,14 @@ MAY_WAIT int journal_scan(struct journal *journal, struct record_key from,
 	to.bytes[RECORD_KEY_PREFIX - 1]++;
 	return journal->store->scan(journal->store, record_key_slice(&from), record_key_slice(&to),
 				    collect_row, &scan);
+}
+
+void rows_take(struct rows *rows, struct row *row)
+{
+	if (!(rows->count & (rows->count - 1)))
+		rows->at = xrealloc(rows->at, (2 * rows->count + 1) * sizeof(*rows->at));
+	rows->at[rows->count++] = *row;
+	*row = (struct row){ 0 };
 }
 
 void rows_cleanup(struct rows *rows)

@@ -35,6 +35,8 @@ void journal_put(struct journal *journal, struct record_key key, ProtobufCMessag
  * It must last until the batch is durable, or until its key is next put or deleted.
  */
 void journal_put_live(struct journal *journal, struct record_key key, ProtobufCMessage *record);
+/* Takes over what record_pack gave. */
+void journal_put_packed(struct journal *journal, struct record_key key, void *value, size_t size);
 void journal_put_mark(struct journal *journal, struct record_key key);
 void journal_delete(struct journal *journal, struct record_key key);
 
@@ -63,4 +65,6 @@ struct rows {
 /* Reads up to @limit durable records from @from on, as long as its inode and tag last. */
 MAY_WAIT int journal_scan(struct journal *journal, struct record_key from,
 			  const ProtobufCMessageDescriptor *type, size_t limit, struct rows *rows);
+/* Moves a row to the end of @rows, which nothing but this call has added to. */
+void rows_take(struct rows *rows, struct row *row);
 void rows_cleanup(struct rows *rows);

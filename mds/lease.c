@@ -177,7 +177,8 @@ static void add_pairs(struct ranges *set, const uint64_t *pairs, size_t count)
 
 int lease_reclaim(struct mds *mds, struct session *session, const Sheen__Holding *holding)
 {
-	if (holding->n_readable % 2 || holding->n_writable % 2)
+	if (holding->n_readable % 2 || holding->n_writable % 2 ||
+	    (ino_is_read_only(holding->ino) && (holding->n_writable || holding->owned)))
 		return -EINVAL;
 
 	struct holder *holder = lease_hold(mds, holding->ino, session);

@@ -49,11 +49,15 @@ struct lease {
 	bool contended;
 	bool orphan;
 	uint64_t truncations;
-	bool tended; /* mds/upkeep/ is mending or migrating it */
+	bool tended;	       /* mds/upkeep/ is mending or migrating it */
+	bool mending;	       /* and needs it to keep its objects, */
+	unsigned interrupting; /* for which so many cannot wait */
 	/* Evicted writers. Until the file is settled its objects may run past its size. */
 	uint64_t *dead_writers;
 	size_t dead_count;
-	unsigned cuts; /* that OSTs have yet to make */
+	unsigned cuts;	    /* that OSTs have yet to make */
+	uint64_t cloned_at; /* if no write has been granted since */
+	bool cloning;	    /* one of them makes its objects */
 	struct waitq cut_made;
 };
 
@@ -113,6 +117,10 @@ struct impending {
 MAY_WAIT int lease_recall_for(struct mds *mds, struct lease *lease, struct session *asker,
 			      struct impending change);
 MAY_WAIT int lease_recall_writers(struct mds *mds, struct lease *lease, struct session *asker);
+/* Takes all from every holder, and has kernels look at its owner again. */
+MAY_WAIT int lease_recall_all(struct mds *mds, struct lease *lease);
+/* Adds the recall of every holder's ranges to a group with no limit. */
+void lease_start_recalling_ranges(struct mds *mds, struct group *group, struct lease *lease);
 /* Takes the range from others, and waits until the file is settled and cut. */
 MAY_WAIT int lease_make_way(struct mds *mds, struct lease *lease, struct session *asker,
 			    struct range range, bool write);

@@ -5,6 +5,7 @@
 #include "common/fault.h"
 #include "mds/inode.h"
 #include "mds/lease.h"
+#include "mds/volume/volumes.h"
 
 #define MAX_OWNING_PAUSE (64 * SEC)
 #define OWNING_PATIENCE (50 * MSEC)
@@ -40,7 +41,7 @@ static bool is_quiet(const struct lease *lease)
 static bool is_only_in(const Sheen__Inode *child, uint64_t dir)
 {
 	return !S_ISDIR(child->mode) && child->n_links == 1 && child->links[0]->parent == dir &&
-	       !child->restored;
+	       !child->restored && !ino_is_in_view(dir);
 }
 
 bool lease_cover(struct mds *mds, uint64_t dir, struct session *session, const Sheen__Inode *child)
@@ -80,7 +81,7 @@ bool lease_own_child(struct mds *mds, uint64_t dir, struct session *session,
 
 	if (!lease_is_owned_by(mds, dir, session) || !is_only_in(record, dir) ||
 	    lease_is_owned_by(mds, record->ino, session) ||
-	    !is_unused_by_others(mds, child, session))
+	    !is_unused_by_others(mds, child, session) || volume_is_halting(mds, dir))
 		return false;
 
 	struct holder *holder = lease_hold(mds, record->ino, session);
@@ -248,7 +249,7 @@ MAY_WAIT bool lease_take_over(struct mds *mds, struct lease *lease, const struct
 	     dir->pins > 1 && clock_now() < until && mds_pause(mds, MSEC);)
 		continue;
 	if (session->ended || dir->pins > 1 || lease->disowning ||
-	    !list_empty(&lease->claim.waiters.waiters))
+	    volume_is_halting(mds, lease->node.key) || !list_empty(&lease->claim.waiters.waiters))
 		return false;
 	lease->recalled_at = lease->recall_streak = 0;
 	lease_grant_ownership(lease_hold(mds, lease->node.key, session), true);

@@ -1,9 +1,11 @@
 #include "mds/mds.h"
 
 #include "common/log.h"
+#include "mds/accounts/accounts.h"
 #include "mds/audit.h"
 #include "mds/check/scrub.h"
 #include "mds/dir.h"
+#include "mds/fair.h"
 #include "mds/inode.h"
 #include "mds/jobs.h"
 #include "mds/keyring.h"
@@ -12,12 +14,15 @@
 #include "mds/map.h"
 #include "mds/numbers.h"
 #include "mds/orphan.h"
+#include "mds/policy/policy.h"
 #include "mds/pools.h"
 #include "mds/room.h"
 #include "mds/service.h"
 #include "mds/session.h"
 #include "mds/tenure.h"
 #include "mds/upkeep/upkeep.h"
+#include "mds/volume/rollback.h"
+#include "mds/volume/snapshots.h"
 
 struct task {
 	struct mds *mds;
@@ -85,14 +90,15 @@ Sheen__Version mds_new_version(struct mds *mds)
 static MAY_WAIT int load(struct mds *mds)
 {
 	static int (*const steps[])(struct mds *) = {
-		dir_init, keyring_load, pools_load, map_load, session_load, lease_load, jobs_load,
+		dir_init,     volumes_load, keyring_load, pools_load,  map_load,
+		session_load, lease_load,   jobs_load,	  policy_load, fair_load,
 	};
 	int err = journal_get(&mds->journal, record_key(0, TAG_SUPERBLOCK),
 			      &sheen__superblock__descriptor, &mds->super);
 
 	for (size_t i = 0; !err && i < ARRAY_SIZE(steps); i++)
 		err = steps[i](mds);
-	return err;
+	return err ? err : accounts_load(mds);
 }
 
 MAY_WAIT int mds_open(struct mds *mds, struct store *store, struct error *error)
@@ -109,6 +115,8 @@ MAY_WAIT int mds_open(struct mds *mds, struct store *store, struct error *error)
 	mds->locks = locks_create();
 	mds->room = room_create();
 	mds->audit = audit_create();
+	mds->policies = policy_create();
+	mds->fair = fair_create();
 	mds->upkeep = upkeep_create();
 	journal_init(&mds->journal, store);
 	mds->net = lnet_create(&(struct lnet_config){ .settings = mds->settings,
@@ -131,6 +139,7 @@ static void tick(struct mds *mds, uint64_t unused)
 	while (mds_pause(mds, SEC)) {
 		map_tick(mds);
 		session_tick(mds);
+		fair_tick(mds);
 	}
 }
 
@@ -164,6 +173,10 @@ void mds_start(struct mds *mds)
 	mds_spawn(mds, upkeep_run, 0);
 	mds_spawn(mds, upkeep_fold, 0);
 	mds_spawn(mds, audit_trim, 0);
+	mds_spawn(mds, snapshots_run, 0);
+	rollback_resume_all(mds);
+	policy_start(mds);
+	accounts_start(mds);
 }
 
 MAY_WAIT void mds_close(struct mds *mds)
@@ -177,6 +190,7 @@ MAY_WAIT void mds_close(struct mds *mds)
 	waitq_wake_all(&mds->check_changed);
 	upkeep_wake(mds);
 	lease_wake_all(mds);
+	volumes_wake_all(mds);
 	mds->journal.store->interrupt(mds->journal.store);
 	while (mds->tasks)
 		waitq_wait(&mds->task_ended, NEVER);
@@ -191,10 +205,14 @@ MAY_WAIT void mds_close(struct mds *mds)
 	lnet_destroy(mds->net);
 	journal_drain(&mds->journal);
 	inode_free_all(mds);
+	accounts_free(mds);
 	dir_free(mds);
+	volumes_free(mds);
 	keyring_free(mds);
 	pools_free(mds);
+	policy_free(mds);
 	audit_destroy(mds->audit);
+	fair_destroy(mds->fair);
 	message_free(mds->super);
 	mds->journal.store->close(mds->journal.store);
 	free(mds->room);

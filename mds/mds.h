@@ -52,6 +52,7 @@ struct mds {
 
 	struct lock_table *locks;
 	struct room *room;
+	struct accounts *accounts;
 
 	/* mds/keyring.c */
 	struct tree keys;
@@ -61,6 +62,7 @@ struct mds {
 	struct tree sessions;
 	uint32_t session_count, absent_sessions;
 	bool recovering;
+	uint64_t evicted_at; /* the last time that anybody was, or 0 */
 	/* See session_note_request. */
 	uint64_t last_renewal, request_due, reachable_since;
 
@@ -81,6 +83,9 @@ struct mds {
 	size_t pool_count;
 
 	struct audit *audit;
+	struct volumes *volumes;
+	struct policies *policies;
+	struct fair *fair;
 
 	/* mds/ops_backup.c */
 	struct tree backups;

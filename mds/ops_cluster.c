@@ -3,11 +3,14 @@
 
 #include "common/counters.h"
 
-#include "mds/dir.h"
+#include "mds/fair.h"
 #include "mds/keyring.h"
+#include "mds/policy/policy.h"
 #include "mds/pools.h"
 #include "mds/room.h"
 #include "mds/service.h"
+#include "mds/volume/confine.h"
+#include "mds/volume/volumes.h"
 
 /* What an inode and its name take in the store, roughly, for the count of free inodes. */
 #define BYTES_PER_INODE 512
@@ -36,6 +39,7 @@ MAY_WAIT int mds_register(struct txn *txn, const void *message)
 		reply.revoked = revoked = keyring_list_revoked(mds, &reply.n_revoked);
 	reply.issuer = keyring_seal_issuer(mds, key, issuer);
 	reply.time = clock_wall();
+	reply.rules = fair_hear_ost(mds, reply.id, in);
 	txn_reply(txn, &reply.base);
 	txn_await_journal(txn);
 	return 0;
@@ -55,6 +59,16 @@ static MAY_WAIT int measure_mdt(struct mds *mds, Sheen__Space *space, uint32_t *
 	space->available_files = space->available_bytes / BYTES_PER_INODE;
 	*standbys = figures.standbys;
 	return 0;
+}
+
+/* A tenant learns how much room the targets have left, and not what fills the rest. */
+static void hide_others(Sheen__StatusReply *reply)
+{
+	space_hide_use(reply->mdt);
+	space_hide_use(reply->total);
+	for (size_t i = 0; i < reply->map->n_targets; i++)
+		space_hide_use(reply->map->targets[i]->space);
+	sheen__rebuild__init(reply->rebuild);
 }
 
 MAY_WAIT int mds_status(struct txn *txn, const void *message)
@@ -112,33 +126,13 @@ MAY_WAIT int mds_status(struct txn *txn, const void *message)
 	reply.shared_store = mds->journal.store->tenure != 0;
 	reply.counters = counter_pointers;
 	reply.n_counters = COUNTER_COUNT;
+	if (txn->request->who->volume)
+		reply.clients = reply.jobs = reply.n_counters = reply.n_stopped = 0;
 	txn_reply(txn, &reply.base);
+	if (txn->request->who->volume)
+		hide_others(txn->reply);
 	txn_await_journal(txn);
 	return 0;
-}
-
-static MAY_WAIT int find_subdirectory(struct txn *txn, ProtobufCBinaryData path, uint64_t *ino)
-{
-	struct mds *mds = txn->mds;
-	struct inode *dir;
-
-	*ino = INODE_ROOT;
-	for (size_t at = 0; at < path.len; at++) {
-		ProtobufCBinaryData name = { 0, path.data + at };
-
-		for (; at < path.len && path.data[at] != '/'; at++)
-			name.len++;
-		if (!name.len)
-			continue;
-
-		int err = lease_disown(mds, *ino, NULL);
-
-		if (!err)
-			err = dir_find(mds, *ino, name, ino);
-		if (err || !*ino)
-			return err ? err : -ENOENT;
-	}
-	return txn_pin_directory(txn, *ino, &dir);
 }
 
 MAY_WAIT int mds_mount(struct txn *txn, const void *message)
@@ -157,7 +151,8 @@ MAY_WAIT int mds_mount(struct txn *txn, const void *message)
 	    strlen(in->name) > MAX_CLIENT_NAME)
 		return -EINVAL;
 
-	int err = find_subdirectory(txn, in->subdir, &reply.root);
+	struct inode *root;
+	int err = txn_pin_path(txn, volume_root(who->volume), in->subdir, &root);
 
 	if (!keyring_secret(mds, who->key))
 		return service_refuse_revoked(txn);
@@ -165,6 +160,16 @@ MAY_WAIT int mds_mount(struct txn *txn, const void *message)
 	if (err == -ENOENT && mds->recovering)
 		return error_set(error, -ECANCELED,
 				 "the MDS is waiting for its clients after a restart");
+	if (volume_is_closed(mds, volume_root(who->volume)) && err == -ENOENT)
+		return error_set(error, -ECANCELED, "a snapshot is being restored");
+	if (err && who->volume)
+		return error_set(
+			error, err,
+			volume_find(mds, who->volume)
+				? "cannot mount that: %s; this key's volume is the root of "
+				  "%s, and paths start there"
+				: "cannot mount: %s; this key's volume in %s was deleted",
+			strerror(-err), in->fsname);
 	if (err)
 		return error_set(
 			error, err,
@@ -179,10 +184,13 @@ MAY_WAIT int mds_mount(struct txn *txn, const void *message)
 	session_reclaimed(mds, session);
 	session_heard(session, txn->request->conn, false);
 	reply.client = session->node.key;
+	reply.root = root->node.key;
 	reply.rights = keyring_find(mds, who->key)->record->rights;
 	reply.ticket = ticket;
 	reply.epoch = mds->epoch;
+	reply.caps_stamp = fair_caps_stamp(mds, who);
 	reply.timeout = mds->settings->mds_client_timeout;
+	reply.grain = policy_grain(mds);
 	reply.fs_uuid = mds->label->uuid;
 	txn_reply(txn, &reply.base);
 	txn_await_journal(txn);
@@ -195,7 +203,9 @@ static int reply_for_session(struct txn *txn, Sheen__SealedTicket *ticket)
 
 	reply.map = txn->mds->super->map;
 	reply.ticket = ticket;
+	reply.caps_stamp = fair_caps_stamp(txn->mds, txn->request->who);
 	reply.log_window = room_log_window(txn->mds);
+	reply.grain = policy_grain(txn->mds);
 	txn_reply(txn, &reply.base);
 	txn_await_journal(txn);
 	return 0;
@@ -224,7 +234,9 @@ MAY_WAIT int mds_reclaim(struct txn *txn, const void *message)
 
 	/* Once it is back, a claim is a repeat, and may name what has been recalled since. */
 	for (size_t i = 0; txn->session->absent && i < in->n_holdings; i++) {
-		int err = lease_reclaim(mds, txn->session, in->holdings[i]);
+		int err = confine_allows(txn, in->holdings[i]->ino)
+				  ? lease_reclaim(mds, txn->session, in->holdings[i])
+				  : 0;
 
 		if (err)
 			return err;

@@ -6,6 +6,7 @@
 #include "common/stripe.h"
 #include "mds/jobs.h"
 #include "mds/placement.h"
+#include "mds/policy/policy.h"
 #include "mds/reclaim.h"
 #include "mds/service.h"
 #include "mds/upkeep/health.h"
@@ -83,7 +84,7 @@ MAY_WAIT int mds_trouble(struct txn *txn, const void *message)
 	bool changed = false;
 
 	/* A reader may tell of an object that a migration has replaced. */
-	if (component && component_is_protected(component)) {
+	if (component && component_is_protected(component) && !ino_is_in_view(in->ino)) {
 		if (!are_shards_of(component, in->missed, in->n_missed) ||
 		    !are_shards_of(component, in->damaged, in->n_damaged))
 			return -EINVAL;
@@ -115,7 +116,8 @@ MAY_WAIT int mds_extend(struct txn *txn, const void *message)
 		layout_component_at(inode->record->layout, in->offset, &start);
 
 	if (!component_has_objects(component)) {
-		err = placement_force(txn->mds, component);
+		policy_spill_new(txn->mds, component);
+		err = placement_force(txn->mds, in->ino, component);
 		if (err == -EDOM)
 			log_error("inode %" PRIu64 " cannot be written: its code needs %" PRIu32
 				  " failure domains at the least, and %zu are left",

@@ -12,6 +12,7 @@
 #include "mds/dir.h"
 #include "mds/find_tests.h"
 #include "mds/service.h"
+#include "mds/volume/view.h"
 #include "proto/acl.h"
 #include "proto/mount.h"
 #include "proto/squash.h"
@@ -121,7 +122,9 @@ static MAY_WAIT int read_inode(struct search *search, uint64_t ino, Sheen__Inode
 
 	if (!err && search->needs_writers)
 		err = lease_glimpse(mds, ino, NULL, &size, &written);
-	if (!err)
+	if (!err && ino_is_read_only(ino))
+		err = view_load(mds, ino, out);
+	else if (!err)
 		err = journal_get(&mds->journal, record_key(ino, TAG_INODE),
 				  &sheen__inode__descriptor, out);
 	if (err)

@@ -5,6 +5,8 @@
 #include "mds/placement.h"
 #include "mds/restored.h"
 #include "mds/service.h"
+#include "mds/volume/sharing.h"
+#include "mds/volume/view.h"
 #include "proto/attributes.h"
 
 #define TENDING_POLL (10 * MSEC)
@@ -49,6 +51,10 @@ MAY_WAIT int mds_sync(struct txn *txn, const void *message)
 	const Sheen__Getattr *in = message;
 	struct lease *lease;
 	struct inode *inode;
+
+	if (ino_is_read_only(in->ino))
+		return mds_getattr(txn, in);
+
 	int err = txn_claim(txn, in->ino, &lease, &inode);
 
 	if (!err)
@@ -80,6 +86,8 @@ MAY_WAIT int mds_setattr(struct txn *txn, const void *message)
 			(struct impending){ .new_owner = in->set_uid || in->set_gid });
 	if (!err)
 		err = mds_report_current(txn, inode);
+	if (!err)
+		err = accounts_admit_setattr(txn, lease, inode, in);
 	if (err)
 		return err;
 
@@ -103,7 +111,7 @@ MAY_WAIT int mds_access(struct txn *txn, const void *message)
 	for (size_t i = 0; i < in->n_inos && !txn_check(txn); i++) {
 		struct inode *inode;
 
-		if (inode_get(txn->mds, in->inos[i], &inode))
+		if (ino_is_read_only(in->inos[i]) || inode_get(txn->mds, in->inos[i], &inode))
 			continue;
 		if (change_access_time(inode->record, in->times[i]))
 			inode_save(txn->mds, inode);
@@ -114,24 +122,42 @@ MAY_WAIT int mds_access(struct txn *txn, const void *message)
 	return txn_check(txn);
 }
 
+/* -EAGAIN if it has to start again. */
+static MAY_WAIT int claim_range(struct txn *txn, const Sheen__Acquire *in, struct inode **inode)
+{
+	struct range range = { in->start, in->end };
+	struct mds *mds = txn->mds;
+	struct lease *lease;
+
+	if (ino_is_in_view(in->ino) && !in->write)
+		return view_claim_for_reading(txn, in->ino, inode);
+	if (in->write)
+		sharing_await_turn(mds, in->ino);
+
+	int err = txn_claim(txn, in->ino, &lease, inode);
+
+	if (!err && !S_ISREG((*inode)->record->mode))
+		err = -EINVAL;
+	if (!err)
+		err = lease_make_way(mds, lease, txn->session, range, in->write);
+	if (!err)
+		err = restored_admit(txn, *inode, in->write);
+	return !err && in->write ? sharing_end(mds, lease, *inode) : err;
+}
+
 MAY_WAIT int mds_acquire(struct txn *txn, const void *message)
 {
 	const Sheen__Acquire *in = message;
 	struct range range = { in->start, in->end };
 	struct mds *mds = txn->mds;
-	struct lease *lease;
 	struct inode *inode;
-	int err = txn_claim(txn, in->ino, &lease, &inode);
+	int err;
 
-	if (!err && (range.start >= range.end || !S_ISREG(inode->record->mode)))
-		err = -EINVAL;
-	if (!err)
-		err = lease_make_way(mds, lease, txn->session, range, in->write);
-	if (!err)
-		err = restored_admit(txn, inode, in->write);
-	if (!err)
-		err = txn_check(txn);
-	if (err)
+	if (range.start >= range.end)
+		return -EINVAL;
+	while ((err = claim_range(txn, in, &inode)) == -EAGAIN)
+		txn_release(txn);
+	if (err || (err = txn_check(txn)))
 		return err;
 	lease_grant_range(mds, lease_hold(mds, in->ino, txn->session), range, in->write,
 			  &txn->grant);
@@ -175,7 +201,7 @@ static MAY_WAIT int claim_for_layout(struct txn *txn, const Sheen__SetLayout *in
 		err = lease_recall_attributes(txn->mds, lease, NULL);
 	/* A file in a log gets the root's default when it lands, and may have been made knowing it.
 	 */
-	if (!err && in->ino == INODE_ROOT)
+	if (!err && ino_is_volume_root(in->ino))
 		err = lease_collect_logs(txn->mds);
 	if (err || S_ISDIR((*inode)->record->mode))
 		return err;
@@ -203,7 +229,7 @@ MAY_WAIT int mds_set_layout(struct txn *txn, const void *message)
 
 	audit_layout(txn, "setstripe", inode, layout);
 	if (layout && S_ISREG(inode->record->mode))
-		placement_assign(txn->mds, layout->components[0]);
+		placement_assign(txn->mds, in->ino, layout->components[0]);
 	message_free(inode->record->layout);
 	inode->record->layout = layout;
 	txn_save(txn, inode, false);
@@ -212,8 +238,9 @@ MAY_WAIT int mds_set_layout(struct txn *txn, const void *message)
 
 MAY_WAIT int mds_default_layout(struct txn *txn, const void *message)
 {
+	const Sheen__GetDefaultLayout *in = message;
 	struct inode *root;
-	int err = txn_pin(txn, INODE_ROOT, &root);
+	int err = txn_pin(txn, volume_root(volume_of(in->ino)), &root);
 
 	if (!err)
 		txn->reply = placement_default(NULL, root->record->layout);

@@ -4,6 +4,7 @@
 #include "mds/keyring.h"
 #include "mds/map.h"
 #include "mds/service.h"
+#include "mds/volume/volumes.h"
 
 #define KEYS_PER_PAGE 1024
 /* An OST that is up beats several times in this. */
@@ -11,15 +12,17 @@
 #define TELLING_PAUSE (50 * MSEC)
 #define TOLD_AT_ONCE 256
 
-static int check_new_key(const Sheen__AddKey *in, struct error *error)
+static int check_new_key(struct mds *mds, const Sheen__AddKey *in, struct error *error)
 {
 	const Sheen__Rights *rights = in->rights;
 
 	if (!rights || rights->role > KEY_CLIENT)
 		return error_set(error, -EINVAL, "a key's role is admin, server or client");
-	if (rights->role != KEY_CLIENT && (rights->read_only || rights->root_squash))
-		return error_set(error, -EINVAL, "only a client key is read-only or squashes root");
-	if (rights->volume)
+	if (rights->role != KEY_CLIENT &&
+	    (rights->read_only || rights->root_squash || rights->volume))
+		return error_set(error, -EINVAL,
+				 "only a client key is read-only, squashes root or has a volume");
+	if (rights->volume >= VOLUME_FIRST_VIEW || !volume_find(mds, rights->volume))
 		return error_set(error, -EINVAL, "there is no volume %" PRIu32, rights->volume);
 	if (strlen(in->name) > KEYRING_MAX_NAME)
 		return error_set(error, -EINVAL, "a key's name has at most %d bytes",
@@ -34,7 +37,7 @@ MAY_WAIT int mds_add_key(struct txn *txn, const void *message)
 	struct error *error = txn->request->error;
 	Sheen__AddKeyReply reply = SHEEN__ADD_KEY_REPLY__INIT;
 	struct key key;
-	int err = check_new_key(in, error);
+	int err = check_new_key(mds, in, error);
 
 	if (err)
 		return err;
@@ -53,8 +56,11 @@ MAY_WAIT int mds_add_key(struct txn *txn, const void *message)
 				 KEYRING_MAX_KEYS);
 	log_info("%s added the %s key " KEY_NUMBER_FORMAT, lnet_conn_name(txn->request->conn),
 		 key_role_name(key.role), key_number(key.id));
-	audit_setting(txn, "key add", NULL, KEY_NUMBER_FORMAT " %s", key_number(key.id),
-		      key_role_name(key.role));
+	audit_setting(txn, "key add", NULL, KEY_NUMBER_FORMAT " %s%s%s%s%.0" PRIu32,
+		      key_number(key.id), key_role_name(key.role),
+		      in->rights->read_only ? " --read-only" : "",
+		      in->rights->root_squash ? " --root-squash" : "",
+		      in->rights->volume ? " --volume " : "", in->rights->volume);
 	reply.id = (ProtobufCBinaryData){ sizeof(key.id), key.id };
 	reply.share = (ProtobufCBinaryData){ sizeof(exchange.share), exchange.share };
 	txn_reply(txn, &reply.base);

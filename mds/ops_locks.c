@@ -1,6 +1,7 @@
 /* Calls about file locks. */
 #include "mds/locks.h"
 #include "mds/service.h"
+#include "mds/volume/confine.h"
 #include "proto/mount.h"
 
 /* A page of a listing has to fit an extended attribute. An entry is its name and this at most. */
@@ -117,10 +118,12 @@ MAY_WAIT int mds_reclaim_locks(struct txn *txn, const void *message)
 	int err = txn->context->epoch == txn->mds->epoch ? 0 : -ERESTART;
 
 	/* Once it is back, a claim is a repeat, and may name what has been unlocked since. */
-	for (size_t i = 0; !err && txn->session->absent && i < in->n_locks; i++)
-		err = lock_is_sound(in->locks[i])
-			      ? lock_table_restore(txn->mds->locks, client_of(txn), in->locks[i])
-			      : -EINVAL;
+	for (size_t i = 0; !err && txn->session->absent && i < in->n_locks; i++) {
+		if (!lock_is_sound(in->locks[i]))
+			err = -EINVAL;
+		else if (confine_allows(txn, in->locks[i]->ino))
+			err = lock_table_restore(txn->mds->locks, client_of(txn), in->locks[i]);
+	}
 	txn_reply(txn, &reply.base);
 	return err;
 }

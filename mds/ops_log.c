@@ -4,6 +4,7 @@
  */
 #include <sys/stat.h>
 
+#include "mds/fair.h"
 #include "mds/numbers.h"
 #include "mds/service.h"
 
@@ -37,7 +38,7 @@ MAY_WAIT int mds_own(struct txn *txn, const void *message)
 	struct inode *dir;
 	int err = txn_claim(txn, in->ino, &lease, &dir);
 
-	if (!err && (!S_ISDIR(dir->record->mode) || in->ino == INODE_ROOT))
+	if (!err && (!S_ISDIR(dir->record->mode) || ino_is_volume_root(in->ino)))
 		err = -EINVAL;
 	if (err)
 		return err;
@@ -59,7 +60,11 @@ static MAY_WAIT int run_change(struct txn *step)
 		return mds_rename(step, entry->rename);
 	if (entry->setattr)
 		return mds_setattr(step, entry->setattr);
-	if (entry->new_ino < record->next_ino || entry->new_ino >= record->end_ino)
+
+	uint64_t id = volume_number(0, entry->new_ino);
+
+	if (id < record->next_ino || id >= record->end_ino ||
+	    volume_of(entry->new_ino) != volume_of(entry->create->parent))
 		return -ERANGE;
 	return mds_create(step, entry->create);
 }
@@ -71,6 +76,7 @@ static MAY_WAIT int apply(struct txn *txn, const Sheen__LogEntry *entry, uint64_
 
 	if (!entry->caller)
 		return -EINVAL;
+	fair_await_turn(txn, entry);
 	/* -EAGAIN: some request is looking for the new number, and is about to fail. */
 	do {
 		struct txn step = txn_begin(txn->request, entry->caller);
@@ -87,7 +93,7 @@ static MAY_WAIT int apply(struct txn *txn, const Sheen__LogEntry *entry, uint64_
 
 	record->logged = number;
 	if (entry->create)
-		record->next_ino = entry->new_ino + 1;
+		record->next_ino = volume_number(0, entry->new_ino) + 1;
 	session_save(txn->mds, txn->session);
 	return 0;
 }

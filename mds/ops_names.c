@@ -7,6 +7,7 @@
 #include "mds/placement.h"
 #include "mds/room.h"
 #include "mds/service.h"
+#include "mds/volume/volumes.h"
 #include "proto/attributes.h"
 
 static bool is_directory(const struct inode *inode)
@@ -17,7 +18,7 @@ static bool is_directory(const struct inode *inode)
 static struct inode *make_inode(struct txn *txn, const Sheen__Create *in, const struct inode *dir,
 				const struct inode *root)
 {
-	struct inode *inode = txn_create_inode(txn, in->mode);
+	struct inode *inode = txn_create_inode(txn, volume_of(in->parent), in->mode);
 	const Sheen__Inode *parent = dir->record;
 	Sheen__Inode *child = inode->record;
 
@@ -29,9 +30,9 @@ static struct inode *make_inode(struct txn *txn, const Sheen__Create *in, const 
 
 		/* With no OST yet an empty file can still be made; writing tries again. */
 		if (txn->entry && txn->entry->target)
-			placement_start_on(txn->mds, first, txn->entry->target);
+			placement_start_on(txn->mds, child->ino, first, txn->entry->target);
 		else
-			placement_assign(txn->mds, first);
+			placement_assign(txn->mds, child->ino, first);
 	}
 	return inode;
 }
@@ -56,7 +57,7 @@ MAY_WAIT int mds_create(struct txn *txn, const void *message)
 	if (!err)
 		err = txn_claim_names(txn, &name, 1, false, 0);
 	if (!err)
-		err = txn_pin(txn, INODE_ROOT, &root);
+		err = txn_pin(txn, volume_root(volume_of(in->parent)), &root);
 	if (!err)
 		err = txn_check(txn);
 	if (err)
@@ -68,6 +69,9 @@ MAY_WAIT int mds_create(struct txn *txn, const void *message)
 
 	if (!fits)
 		return -ENOSPC;
+	err = accounts_admit_create(txn, name.dir);
+	if (err)
+		return err;
 	if (txn->entry && inode_is_cached(mds, txn->entry->new_ino))
 		return -EAGAIN;
 
@@ -83,6 +87,9 @@ MAY_WAIT int mds_create(struct txn *txn, const void *message)
 	struct holder *holder = lease_hold(mds, child->node.key, txn->session);
 
 	holder->lease->uncovered = true;
+	/* A log's entries land before their client has halted. */
+	if (!txn->entry && volume_is_halting(mds, in->parent))
+		return 0;
 	if (in->write)
 		lease_grant_range(mds, holder, RANGE_ALL, true, &txn->grant);
 	txn->grant.owned = txn->entry || (is_directory(child) && !txn->request->who->root_squash);
@@ -91,13 +98,23 @@ MAY_WAIT int mds_create(struct txn *txn, const void *message)
 	return 0;
 }
 
+static int check_same_volume(uint64_t from, uint64_t to)
+{
+	if (ino_is_read_only(to))
+		return -EROFS;
+	return volume_of(from) == volume_of(to) ? 0 : -EXDEV;
+}
+
 MAY_WAIT int mds_link(struct txn *txn, const void *message)
 {
 	const Sheen__AddLink *in = message;
 	struct name name = { .parent = in->parent, .text = in->name };
 	struct inode *file;
 	bool fits = room_await(txn->mds);
-	int err = txn_claim_names(txn, &name, 1, false, in->ino);
+	int err = check_same_volume(in->ino, in->parent);
+
+	if (!err)
+		err = txn_claim_names(txn, &name, 1, false, in->ino);
 
 	if (!err)
 		err = txn_pin(txn, in->ino, &file);
@@ -111,6 +128,8 @@ MAY_WAIT int mds_link(struct txn *txn, const void *message)
 		return -ENOENT;
 	if (file->record->nlink >= INODE_MAX_LINKS)
 		return -EMLINK;
+	if (!change_project_admits(name.dir->record, file->record))
+		return -EXDEV;
 	if (!fits)
 		return -ENOSPC;
 
@@ -248,6 +267,9 @@ static MAY_WAIT int check_rename(struct txn *txn, const Sheen__Rename *in, const
 	if (in->no_replace && to->child)
 		return -EEXIST;
 	if (from->parent != to->parent) {
+		if (!change_project_admits(to->dir->record, from->child->record) ||
+		    (in->exchange && !change_project_admits(from->dir->record, to->child->record)))
+			return -EXDEV;
 		err = check_not_within(txn, to->parent, from->child);
 		if (!err && in->exchange)
 			err = check_not_within(txn, from->parent, to->child);
@@ -281,8 +303,10 @@ MAY_WAIT int mds_rename(struct txn *txn, const void *message)
 				{ .parent = in->new_parent, .text = in->new_name } };
 	const struct name *from = &names[0], *to = &names[1];
 	struct mds *mds = txn->mds;
-	int err = foresee_refusal(txn, in, names);
+	int err = check_same_volume(in->parent, in->new_parent);
 
+	if (!err)
+		err = foresee_refusal(txn, in, names);
 	if (!err)
 		err = claim_for_rename(txn, names);
 

@@ -18,6 +18,8 @@ MAY_WAIT int mds_migrate(struct txn *txn, const void *message)
 	struct inode *inode;
 	int err = in->layout ? txn_pin(txn, in->ino, &inode) : -EINVAL;
 
+	if (!err && ino_is_read_only(in->ino))
+		err = -EROFS;
 	if (!err)
 		err = placement_accept(txn->mds, in->layout, &layout, txn->request->error);
 	if (!err)

@@ -1,9 +1,8 @@
 #include "mds/orphan.h"
 
 #include "common/log.h"
-#include "mds/jobs.h"
-#include "mds/lease.h"
 #include "mds/room.h"
+#include "mds/volume/sharing.h"
 
 static void watch(struct mds *mds, uint64_t ino, bool announce)
 {
@@ -23,20 +22,28 @@ void orphan_add(struct mds *mds, struct inode *inode, bool announce)
 
 void orphan_destroy(struct mds *mds, struct inode *inode)
 {
-	if (inode->record->data_version)
-		jobs_add_destroy(mds, inode->record);
+	sharing_give_up(mds, inode->record);
 	room_note_freed(mds, sheen__inode__get_packed_size(inode->record));
 	inode_delete(mds, inode);
+}
+
+void orphan_cancel(struct mds *mds, struct lease *lease)
+{
+	lease->orphan = false;
+	journal_delete(&mds->journal, record_key_1(TAG_ORPHAN, lease->node.key));
 }
 
 MAY_WAIT void orphan_reap(struct mds *mds, uint64_t ino)
 {
 	struct inode *inode;
+	int err = inode_get(mds, ino, &inode);
 
-	if (inode_get(mds, ino, &inode))
+	if (err == -ESTALE)
+		journal_delete(&mds->journal, record_key_1(TAG_ORPHAN, ino));
+	if (err)
 		return;
 
-	if (lease_find(mds, ino)) {
+	if (!inode->record->nlink && lease_find(mds, ino)) {
 		watch(mds, ino, true);
 	} else if (!inode->record->nlink) {
 		orphan_destroy(mds, inode);

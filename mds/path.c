@@ -1,5 +1,7 @@
 #include "mds/path.h"
 
+#include "mds/volume/view.h"
+
 #define ELLIPSIS "..."
 #define SHORT_PATH 4096
 
@@ -92,6 +94,13 @@ MAY_WAIT int path_of(struct mds *mds, uint64_t ino, char **path)
 
 	if (err)
 		return err;
+	if (inode->record->kept) {
+		ino = view_of_kept(mds, inode->record);
+		inode_put(mds, inode);
+		err = ino ? inode_get(mds, ino, &inode) : -ENOENT;
+		if (err)
+			return err == -ESTALE ? -ENOENT : err;
+	}
 	if (ino == INODE_ROOT)
 		*path = xstrdup("/");
 	else if (inode->record->n_links)

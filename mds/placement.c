@@ -1,7 +1,9 @@
 #include "mds/placement.h"
 
+#include "mds/policy/policy.h"
 #include "mds/pools.h"
 #include "proto/protection.h"
+#include "proto/volume.h"
 
 /* A target's turn costs this much credit, and the emptiest targets earn as much each round. */
 #define TURN 1024
@@ -317,7 +319,7 @@ static void place_stripes(struct mds *mds, Sheen__Component *component, size_t c
 }
 
 /* @first is 0, or the OST of the first stripe. */
-static int place(struct mds *mds, Sheen__Component *component, uint32_t first)
+static int place(struct mds *mds, uint64_t ino, Sheen__Component *component, uint32_t first)
 {
 	struct rotation *rotation = pools_rotation(mds, component);
 	size_t count = max_u64(stripes_wanted(rotation, component),
@@ -333,20 +335,20 @@ static int place(struct mds *mds, Sheen__Component *component, uint32_t first)
 	component->indexes = NULL;
 	component->n_indexes = 0;
 	component->stripe_count = (int32_t)component_stripes(component);
-	component->object = mds_new_id(mds);
+	component->object = volume_number(volume_of(ino), mds_new_id(mds));
 	component->written.len = (component->n_targets + 7) / 8;
 	component->written.data = xcalloc(component->written.len, 1);
 	return 0;
 }
 
-int placement_force(struct mds *mds, Sheen__Component *component)
+int placement_force(struct mds *mds, uint64_t ino, Sheen__Component *component)
 {
-	return place(mds, component, 0);
+	return place(mds, ino, component, 0);
 }
 
-void placement_start_on(struct mds *mds, Sheen__Component *component, uint32_t first)
+void placement_start_on(struct mds *mds, uint64_t ino, Sheen__Component *component, uint32_t first)
 {
-	place(mds, component, map_find(mds, first) ? first : 0);
+	place(mds, ino, component, map_find(mds, first) ? first : 0);
 }
 
 /* None once an OST is full, for then the first write to a file may have to wait for removals. */
@@ -368,8 +370,9 @@ size_t placement_offer(struct mds *mds, uint32_t *targets)
 	return count;
 }
 
-void placement_assign(struct mds *mds, Sheen__Component *component)
+void placement_assign(struct mds *mds, uint64_t ino, Sheen__Component *component)
 {
+	policy_spill_new(mds, component);
 	if (!placement_is_cramped(mds, component))
-		placement_force(mds, component);
+		placement_force(mds, ino, component);
 }

@@ -18,13 +18,14 @@ bool placement_has_room(const struct ost *ost);
 /* Whether full OSTs would leave the component fewer stripes than it asks for, or none with room. */
 bool placement_is_cramped(struct mds *mds, const Sheen__Component *component);
 
-/* Gives a component its objects, in the open batch. -ENOSPC if there is no OST at all; -EDOM if a
- * code has fewer domains than data pieces. Shards that find no OST that is up start stale. */
-int placement_force(struct mds *mds, Sheen__Component *component);
+/* Gives a component of @ino its objects, in the open batch. -ENOSPC if there is no OST at all;
+ * -EDOM if a code has fewer domains than data pieces. Shards that find no OST that is up start
+ * stale. */
+int placement_force(struct mds *mds, uint64_t ino, Sheen__Component *component);
 /* Lists up to OPS_MAX_OFFERED OSTs whose turn it is, for files that a client starts by itself. */
 size_t placement_offer(struct mds *mds, uint32_t *targets);
 /* As placement_force, for a client that has chosen the @first OST from such a list. */
-void placement_start_on(struct mds *mds, Sheen__Component *component, uint32_t first);
+void placement_start_on(struct mds *mds, uint64_t ino, Sheen__Component *component, uint32_t first);
 /* As placement_force, unless it is cramped: the first write will ask, and that can wait for
- * removals. */
-void placement_assign(struct mds *mds, Sheen__Component *component);
+ * removals. A pool that is full spills over, if the policy says where to. */
+void placement_assign(struct mds *mds, uint64_t ino, Sheen__Component *component);

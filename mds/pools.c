@@ -2,6 +2,7 @@
 
 #include "common/target.h"
 #include "mds/placement.h"
+#include "mds/policy/policy.h"
 
 #define ACTION(name) SHEEN__POOL_ACTION__POOL_ACTION_##name
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
@@ -96,6 +97,9 @@ static int check_name(struct mds *mds, const Sheen__ChangePool *in, struct error
 {
 	bool exists = pools_find(mds, in->name);
 
+	if (exists && in->action == ACTION(DESTROY) && policy_names_pool(mds, in->name))
+		return error_set(error, -EBUSY, "the policy names %s; set one that does not",
+				 in->name);
 	if (in->action != ACTION(NEW))
 		return exists ? 0
 			      : error_set(error, -ESRCH,

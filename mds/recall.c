@@ -8,6 +8,7 @@
 #include "mds/jobs.h"
 #include "mds/lease.h"
 #include "mds/upkeep/upkeep.h"
+#include "mds/volume/view.h"
 
 /* For how long an inode counts as fought over. */
 #define CONTENTION SEC
@@ -152,6 +153,28 @@ MAY_WAIT int lease_recall_attributes(struct mds *mds, struct lease *lease, struc
 	return lease_recall_for(mds, lease, asker, (struct impending){ 0 });
 }
 
+MAY_WAIT int lease_recall_all(struct mds *mds, struct lease *lease)
+{
+	struct group group;
+
+	group_init(&group, 0);
+	list_for_each(holder, &lease->holders, struct holder, in_lease) {
+		Sheen__Recall *recall = start_attribute_recall(
+			mds, &group, holder, (struct impending){ .new_owner = true });
+
+		recall->all_names = true;
+		recall->end = RANGE_END;
+	}
+	return group_join(&group);
+}
+
+void lease_start_recalling_ranges(struct mds *mds, struct group *group, struct lease *lease)
+{
+	list_for_each(holder, &lease->holders, struct holder, in_lease)
+		if (holder->readable.count)
+			start_range_recall(mds, group, holder, RANGE_ALL, false);
+}
+
 MAY_WAIT int lease_recall_writers(struct mds *mds, struct lease *lease, struct session *asker)
 {
 	struct group group;
@@ -284,6 +307,8 @@ MAY_WAIT int lease_make_way(struct mds *mds, struct lease *lease, struct session
 		err = recall_range(mds, lease, asker, range, write);
 	if (!err && write)
 		err = lease_recall_attributes(mds, lease, asker);
+	if (!err && write && !asker)
+		err = view_recall_readers(mds, lease->node.key);
 	while (!err && (lease->dead_count || lease->cuts))
 		err = lease->dead_count ? settle(mds, lease)
 					: lease_await_cuts(mds, lease->node.key);
@@ -430,7 +455,7 @@ MAY_WAIT void lease_announce_orphan(struct mds *mds, uint64_t ino)
 
 	struct lease *lease = lease_find(mds, ino);
 
-	if (!lease)
+	if (!lease || !lease->orphan)
 		return;
 	group_init(&group, 0);
 	list_for_each(holder, &lease->holders, struct holder, in_lease)

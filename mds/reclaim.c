@@ -232,22 +232,36 @@ static MAY_WAIT void survey_page(struct round *round, const struct rows *rows)
 			visit_orphan(round, inos[i], true);
 }
 
-static MAY_WAIT void survey_orphans(struct round *round)
+static MAY_WAIT void survey_orphans(struct round *round, struct range inos)
 {
 	struct journal *journal = &round->mds->journal;
 
 	journal_wait(journal, journal_position(journal));
-	for (uint64_t next = 0; !round->mds->stopping;) {
+	for (uint64_t next = inos.start; !round->mds->stopping;) {
 		SCOPED(rows) struct rows rows = { 0 };
 
 		if (journal_scan(journal, record_key_1(TAG_ORPHAN, next),
 				 &sheen__mark_record__descriptor, ORPHANS_PAGE, &rows))
 			return;
-		survey_page(round, &rows);
-		if (rows.count < ORPHANS_PAGE)
+
+		struct rows within = rows;
+
+		while (within.count &&
+		       record_key_number(rows.at[within.count - 1].key, 0) >= inos.end)
+			within.count--;
+		survey_page(round, &within);
+		if (within.count < ORPHANS_PAGE)
 			return;
 		next = max_u64(next, record_key_number(rows.at[rows.count - 1].key, 0)) + 1;
 	}
+}
+
+MAY_WAIT bool reclaim_orphans_of(struct mds *mds, uint32_t volume)
+{
+	struct round round = { .mds = mds, .for_mdt = true };
+
+	survey_orphans(&round, (struct range){ volume_root(volume), volume_number(volume + 1, 0) });
+	return !round.orphans_pending;
 }
 
 /* ---- OSTs */
@@ -405,7 +419,7 @@ static MAY_WAIT void run_round(struct mds *mds)
 
 	take_wishes(&round, &taken);
 	collect_logs(&round);
-	survey_orphans(&round);
+	survey_orphans(&round, RANGE_ALL);
 	group_init(&group, OSTS_AT_ONCE);
 	for (node = tree_first(&round.errands); node; node = tree_next(node))
 		group_spawn(&group, run_errand, container_of(node, struct errand, node));

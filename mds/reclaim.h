@@ -20,3 +20,5 @@ enum reclaim_goal {
 
 /* @target is for RECLAIM_OST. */
 MAY_WAIT bool reclaim_round(struct mds *mds, enum reclaim_goal goal, uint32_t target);
+/* Just the step about removed files, for one volume, and outside the turns. */
+MAY_WAIT bool reclaim_orphans_of(struct mds *mds, uint32_t volume);

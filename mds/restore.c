@@ -4,8 +4,9 @@
 
 #include "common/record.h"
 #include "mds/jobs.h"
+#include "proto/volume.h"
 
-static const char client_tags[] = { TAG_CLIENT, TAG_ANSWER, TAG_WRITER, TAG_ORPHAN };
+static const char client_tags[] = { TAG_CLIENT, TAG_ANSWER, TAG_WRITER };
 
 static struct slice slice_of(ProtobufCBinaryData bytes)
 {
@@ -36,6 +37,13 @@ static struct slice packed(ProtobufCMessage *record)
 	return value;
 }
 
+/* An orphan's objects pass to a snapshot only when it is destroyed. */
+static bool may_be_in_snapshot(const Sheen__Inode *inode)
+{
+	return inode->kept ? inode_serves_snapshots(inode)
+			   : inode->data_version && inode->gone_since > inode->data_since;
+}
+
 /* One that was damaged when the backup was made stays so, for fsck to name. */
 static int convert_inode(struct restore *restore, struct slice value, struct slice *out)
 {
@@ -44,7 +52,7 @@ static int convert_inode(struct restore *restore, struct slice value, struct sli
 
 	if (err == -EPROTONOSUPPORT)
 		return err;
-	if (!err && !inode->nlink)
+	if (!err && !inode->nlink && !may_be_in_snapshot(inode))
 		return 0;
 	restore->inodes++;
 	if (err || !inode_is_sound(inode)) {
@@ -105,7 +113,7 @@ static int convert_superblock(struct restore *restore, struct slice *out)
 		return -EUCLEAN;
 	restore->super->inodes = restore->inodes;
 	restore->super->lost_files = restore->lost_files;
-	restore->super->just_restored = true;
+	restore->super->just_restored = restore->super->volumes_unsure = true;
 	/* Whoever follows the audit log has seen higher numbers. */
 	restore->super->audit_next = max_u64(restore->super->audit_next, clock_wall() / 1000);
 	*out = packed(&restore->super->base);

@@ -189,6 +189,8 @@ static MAY_WAIT int check(struct txn *txn, const void *in)
 		return check_set_xattr(txn, in);
 	case OP_MIGRATE:
 		return check_owner(txn, ((const Sheen__Migrate *)in)->ino);
+	case OP_SPILL:
+		return check_access(txn, ((const Sheen__Spill *)in)->ino, W_OK);
 	case OP_SET_LAYOUT:
 		return check_owner(txn, ((const Sheen__SetLayout *)in)->ino);
 	/* An entry of a log cannot be refused, for the client has acted on it. */

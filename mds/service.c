@@ -1,8 +1,11 @@
 #include "mds/service.h"
 
 #include "mds/answers.h"
+#include "mds/fair.h"
 #include "mds/keyring.h"
 #include "mds/rights.h"
+#include "mds/volume/confine.h"
+#include "mds/volume/volumes.h"
 
 enum trait {
 	IN_SESSION = 1 << 0,
@@ -24,6 +27,8 @@ enum trait {
 	ANYBODY = 1 << 8,
 	/* Refused to a read-only key, as is any call that is made ONCE. */
 	CHANGES = 1 << 9,
+	/* It may take hours, and bears a snapshot being restored meanwhile. */
+	LONG = 1 << 10,
 };
 
 static const struct {
@@ -41,10 +46,21 @@ static const struct {
 	[OP_COMMIT_MANY] = { mds_commit_many, IN_SESSION | IN_RECOVERY | ONCE },
 	[OP_EXTEND] = { mds_extend, IN_SESSION | IN_RECOVERY | CHANGES },
 	[OP_TROUBLE] = { mds_trouble, IN_SESSION | IN_RECOVERY },
-	[OP_MIGRATE] = { mds_migrate, IN_SESSION | CHANGES },
+	[OP_MIGRATE] = { mds_migrate, IN_SESSION | CHANGES | LONG },
 	[OP_TEND] = { mds_tend, ADMIN },
 	[OP_CHANGE_POOL] = { mds_change_pool, ADMIN },
+	[OP_CHANGE_VOLUME] = { mds_change_volume, ADMIN },
+	[OP_LIST_VOLUMES] = { mds_list_volumes, ADMIN },
+	[OP_SNAPSHOTS] = { mds_snapshots, ADMIN },
+	[OP_POLICY] = { mds_policy, ADMIN | IN_RECOVERY },
+	[OP_RUN_POLICY] = { mds_run_policy, ADMIN },
+	[OP_SPILL] = { mds_spill, IN_SESSION | CHANGES },
+	[OP_USE] = { mds_use, IN_SESSION },
 	[OP_READ_AUDIT] = { mds_read_audit, ADMIN | IN_RECOVERY },
+	[OP_SET_RULES] = { mds_set_rules, ADMIN | IN_RECOVERY },
+	[OP_GET_RULES] = { mds_get_rules, ADMIN | IN_RECOVERY },
+	[OP_TOP] = { mds_top, ADMIN | IN_RECOVERY },
+	[OP_BUY] = { mds_buy, IN_RECOVERY },
 	[OP_ACQUIRE] = { mds_acquire, IN_SESSION | GRANTS },
 	[OP_LOOKUP] = { mds_lookup, IN_SESSION },
 	[OP_GETATTR] = { mds_getattr, IN_SESSION },
@@ -77,6 +93,12 @@ static const struct {
 	[OP_SCRUB] = { mds_scrub, ADMIN },
 	[OP_FIND] = { mds_find, IN_SESSION },
 	[OP_BACKUP] = { mds_backup, ADMIN },
+	[OP_ALLOW] = { mds_allow, IN_SESSION | IN_RECOVERY | CHANGES },
+	[OP_SET_QUOTA] = { mds_set_quota, ADMIN },
+	[OP_GET_QUOTA] = { mds_get_quota, IN_SESSION },
+	[OP_SET_PROJECT] = { mds_set_project, IN_SESSION | ONCE },
+	[OP_GET_TOTALS] = { mds_get_totals, IN_SESSION },
+	[OP_GET_SPACE] = { mds_get_space, IN_SESSION | IN_RECOVERY },
 	[OP_MAKE_ROOM] = { mds_make_room, IN_SESSION | CHANGES },
 };
 
@@ -132,6 +154,7 @@ static MAY_WAIT int admit(struct txn *txn, unsigned traits)
 		if (!(traits & RECLAIMS) && (session->absent || txn->context->epoch != mds->epoch))
 			return -ERESTART;
 	}
+	fair_await_turn(txn, NULL);
 	while (mds->recovering && !(traits & IN_RECOVERY) && !mds->stopping)
 		waitq_wait(&mds->state_changed, NEVER);
 	if (txn->session)
@@ -173,12 +196,31 @@ static MAY_WAIT int run_once(struct txn *txn)
 	return err;
 }
 
+/* An urgent call may be what a recall is waiting for, so a closed volume takes those too. */
+static int enter_volume(struct txn *txn, unsigned traits, struct visit *visit)
+{
+	int err = confine_request(txn);
+
+	if (err || !(traits & IN_SESSION) || op_find(txn->request->opcode)->urgent)
+		return err;
+
+	uint64_t ino = confine_subject(txn->request);
+
+	err = ino ? visit_begin(visit, txn->mds, ino) : 0;
+	if (traits & LONG)
+		visit_cleanup(visit);
+	return err;
+}
+
 static MAY_WAIT int serve(struct txn *txn, unsigned traits)
 {
+	SCOPED(visit) struct visit visit = { 0 };
 	struct mds *mds = txn->mds;
 	struct lnet_request *request = txn->request;
 	int err = admit(txn, traits);
 
+	if (!err)
+		err = enter_volume(txn, traits, &visit);
 	if (!err)
 		err = traits & ONCE ? run_once(txn) : run_handler(txn);
 	if (!err && op_find(request->opcode)->reply == &sheen__inode_reply__descriptor)
@@ -192,9 +234,11 @@ static MAY_WAIT int serve(struct txn *txn, unsigned traits)
 	if (!err && (traits & CUTS))
 		err = lease_await_cuts(
 			mds, ((const Sheen__InodeReply *)txn->reply)->inodes[0]->inode->ino);
-	if (!err)
-		lnet_reply(request, txn->reply);
-	return err;
+	if (err)
+		return err;
+	confine_reply(txn);
+	lnet_reply(request, txn->reply);
+	return 0;
 }
 
 MAY_WAIT int service_serve(struct lnet_request *request)

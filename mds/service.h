@@ -41,8 +41,17 @@ service_handler mds_backup;
 service_handler mds_migrate, mds_tend;
 /* mds/ops_pools.c */
 service_handler mds_change_pool;
+/* mds/ops_volumes.c */
+service_handler mds_change_volume, mds_list_volumes, mds_snapshots;
+/* mds/ops_policy.c, mds/policy/spill.c and mds/policy/uses.c */
+service_handler mds_policy, mds_run_policy, mds_spill, mds_use;
 /* mds/ops_audit.c */
 service_handler mds_read_audit;
+/* mds/accounts/ */
+service_handler mds_allow, mds_set_quota, mds_get_quota, mds_set_project, mds_get_totals,
+	mds_get_space;
+/* mds/ops_fair.c */
+service_handler mds_set_rules, mds_get_rules, mds_buy, mds_top;
 /* mds/ops_room.c */
 service_handler mds_make_room;
 

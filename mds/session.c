@@ -134,6 +134,7 @@ void session_evict(struct mds *mds, struct session *session, const char *why)
 	log_warning("evicting client %" PRIu64 " (%s): %s", session->node.key,
 		    session->record->name, why);
 	counter_add(mds_evictions, 1);
+	mds->evicted_at = clock_now();
 
 	/* The fence covers every id below the lowest without listing it. */
 	for (size_t i = 0; i < super->n_evicted; i++)
@@ -299,6 +300,8 @@ MAY_WAIT int session_load(struct mds *mds)
 	}
 	mds->absent_sessions = mds->session_count;
 	mds->recovering = true;
+	/* The last of them may have been just before this start. */
+	mds->evicted_at = mds->super->n_evicted ? clock_now() : 0;
 	mds->last_renewal = clock_now();
 	return answers_load(mds);
 }

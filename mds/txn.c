@@ -38,6 +38,10 @@ MAY_WAIT int txn_pin(struct txn *txn, uint64_t ino, struct inode **out)
 
 	if (!err)
 		err = inode_get(txn->mds, ino, out);
+	if (!err && (*out)->record->kept) {
+		inode_put(txn->mds, *out);
+		err = -ESTALE;
+	}
 	if (err)
 		txn_await_journal(txn);
 	else
@@ -76,10 +80,32 @@ MAY_WAIT int txn_pin_child(struct txn *txn, uint64_t dir, ProtobufCBinaryData na
 	return err;
 }
 
-struct inode *txn_create_inode(struct txn *txn, uint32_t mode)
+MAY_WAIT int txn_pin_path(struct txn *txn, uint64_t dir, ProtobufCBinaryData path,
+			  struct inode **out)
+{
+	for (size_t at = 0; at < path.len; at++) {
+		ProtobufCBinaryData name = { 0, path.data + at };
+
+		for (; at < path.len && path.data[at] != '/'; at++)
+			name.len++;
+		if (!name.len)
+			continue;
+
+		int err = lease_disown(txn->mds, dir, NULL);
+
+		if (!err)
+			err = dir_find(txn->mds, dir, name, &dir);
+		if (err || !dir)
+			return err ? err : -ENOENT;
+	}
+	return txn_pin_directory(txn, dir, out);
+}
+
+struct inode *txn_create_inode(struct txn *txn, uint32_t volume, uint32_t mode)
 {
 	struct inode *inode =
-		inode_create(txn->mds, txn->entry ? txn->entry->new_ino : 0, mode, txn_time(txn));
+		txn->entry ? inode_create(txn->mds, txn->entry->new_ino, mode, txn_time(txn))
+			   : inode_create_in(txn->mds, volume, mode, txn_time(txn));
 
 	add_pin(txn, inode);
 	return inode;
@@ -118,8 +144,11 @@ int txn_check(const struct txn *txn)
 	return txn->session->ended ? -ESHUTDOWN : 0;
 }
 
-static MAY_WAIT int claim(struct txn *txn, uint64_t ino, struct lease **out)
+MAY_WAIT int txn_claim_lease(struct txn *txn, uint64_t ino, struct lease **out)
 {
+	if (ino_is_read_only(ino))
+		return -EROFS;
+
 	int err = txn->entry ? 0 : lease_disown(txn->mds, ino, NULL);
 
 	if (err)
@@ -134,7 +163,7 @@ static MAY_WAIT int claim(struct txn *txn, uint64_t ino, struct lease **out)
 
 MAY_WAIT int txn_claim(struct txn *txn, uint64_t ino, struct lease **lease, struct inode **inode)
 {
-	int err = claim(txn, ino, lease);
+	int err = txn_claim_lease(txn, ino, lease);
 
 	return err ? err : txn_pin(txn, ino, inode);
 }
@@ -146,7 +175,7 @@ static MAY_WAIT int claim_for_names(struct txn *txn, uint64_t ino, const struct 
 	ProtobufCBinaryData within[2];
 	size_t found = 0;
 	struct lease *lease;
-	int err = claim(txn, ino, &lease);
+	int err = txn_claim_lease(txn, ino, &lease);
 
 	assert(count <= ARRAY_SIZE(within));
 	for (size_t i = 0; i < count; i++)

@@ -57,9 +57,13 @@ MAY_WAIT int txn_pin_directory(struct txn *txn, uint64_t ino, struct inode **out
 /* Sets *child to NULL if the name is absent. */
 MAY_WAIT int txn_pin_child(struct txn *txn, uint64_t dir, ProtobufCBinaryData name,
 			   struct inode **child);
-struct inode *txn_create_inode(struct txn *txn, uint32_t mode);
+/* The directory that @path leads to from @dir. It follows no link, and no "..". */
+MAY_WAIT int txn_pin_path(struct txn *txn, uint64_t dir, ProtobufCBinaryData path,
+			  struct inode **out);
+struct inode *txn_create_inode(struct txn *txn, uint32_t volume, uint32_t mode);
 
-/* Claims and pins one inode, and recalls nothing. */
+/* Claims one inode, and recalls nothing. -EROFS if it belongs to a snapshot. The second pins it. */
+MAY_WAIT int txn_claim_lease(struct txn *txn, uint64_t ino, struct lease **out);
 MAY_WAIT int txn_claim(struct txn *txn, uint64_t ino, struct lease **lease, struct inode **inode);
 /*
  * Claims one or two names: their directories, with @children what they lead to as well, and @extra

@@ -61,6 +61,17 @@ void usage_restart(Sheen__Inode *inode, const Sheen__Component *component, uint3
 	counts->stamps[shard] = 0;
 }
 
+void usage_renumber(Sheen__Inode *inode, const Sheen__Component *component, uint64_t object)
+{
+	Sheen__ComponentUsage *counts = find_counts(inode->usage, component);
+
+	if (!counts)
+		return;
+	counts->object = object;
+	for (size_t i = 0; i < counts->n_stamps; i++)
+		counts->stamps[i] = 0;
+}
+
 /* Made if need be. */
 static Sheen__ComponentUsage *counts_of(Sheen__Usage *usage, const Sheen__Component *component)
 {

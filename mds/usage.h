@@ -22,3 +22,5 @@ void usage_restart(Sheen__Inode *inode, const Sheen__Component *component, uint3
 uint64_t usage_of_group(const Sheen__Inode *inode, const Sheen__Component *component,
 			struct shard_group group);
 uint64_t usage_blocks(const Sheen__Inode *inode, const Sheen__Component *component, uint32_t shard);
+/* The component is about to get clones of its objects, with the id @object. */
+void usage_renumber(Sheen__Inode *inode, const Sheen__Component *component, uint64_t object);

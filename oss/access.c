@@ -8,6 +8,7 @@
 #include "common/log.h"
 #include "common/offload.h"
 #include "oss/ost.h"
+#include "proto/volume.h"
 
 static bool is_revoked(const struct ost *ost, uint64_t key)
 {
@@ -56,6 +57,26 @@ static bool is_for_clients(enum opcode opcode)
 	       opcode == OP_STATFS || opcode == OP_SHOW_TICKET;
 }
 
+static bool lies_in(const Sheen__ObjectId *object, uint32_t volume)
+{
+	return !object || volume_of(object->id) == volume;
+}
+
+static bool stays_in(const struct lnet_request *request, uint32_t volume)
+{
+	const Sheen__Write *write = request->opcode == OP_WRITE ? request->in : NULL;
+	const Sheen__Read *read = request->opcode == OP_READ ? request->in : NULL;
+
+	for (size_t i = 0; write && i < write->n_pieces; i++)
+		if (!lies_in(write->pieces[i]->object, volume))
+			return false;
+	for (size_t i = 0; read && i < read->n_pieces; i++)
+		if (!lies_in(read->pieces[i]->object, volume))
+			return false;
+	return request->opcode != OP_SEEK ||
+	       lies_in(((const Sheen__Seek *)request->in)->object, volume);
+}
+
 int access_check(const struct ost *ost, const struct lnet_request *request)
 {
 	const struct identity *who = request->who;
@@ -79,6 +100,8 @@ int access_check(const struct ost *ost, const struct lnet_request *request)
 				 "the connection is not that of client %" PRIu64, client);
 	if (who->read_only && opcode == OP_WRITE)
 		return error_set(request->error, -EROFS, "the key is read-only");
+	if (who->volume && !stays_in(request, who->volume))
+		return error_set(request->error, -EACCES, "the key is for another volume");
 	return 0;
 }
 

@@ -1,10 +1,12 @@
 /*
  * An OST's place in the file system. It joins by OP_REGISTER, and repeats that call as its
- * heartbeat, which carries its space and state one way and the fence the other.
+ * heartbeat, which carries its space, its state and its jobs' activity one way, and the fence and
+ * the rules the other.
  */
 #include "common/log.h"
 #include "common/offload.h"
 #include "oss/ost.h"
+#include "oss/turns.h"
 
 #define BEAT_INTERVAL SEC
 /* However many ask for a heartbeat, there is this long between two. */
@@ -68,6 +70,7 @@ static MAY_WAIT int call_mds(struct ost *ost, Sheen__TargetState state, bool che
 	Sheen__Register request = SHEEN__REGISTER__INIT;
 	Sheen__Context context = SHEEN__CONTEXT__INIT;
 	Sheen__Space space = SHEEN__SPACE__INIT;
+	SCOPED(message) Sheen__Activities *activities = turns_report(ost);
 
 	if (ost->store)
 		store_space(ost->store, &space);
@@ -85,6 +88,8 @@ static MAY_WAIT int call_mds(struct ost *ost, Sheen__TargetState state, bool che
 	request.state = state;
 	request.fence_map = ost->fence ? ost->fence->map : 0;
 	request.check_only = check_only;
+	request.rules_stamp = ost->queue.rules->stamp;
+	request.activities = activities;
 
 	call->opcode = OP_REGISTER;
 	call->request = &request.base;
@@ -173,6 +178,8 @@ static MAY_WAIT int beat(struct ost *ost, bool check_only, uint64_t deadline, st
 		return err;
 	if (reply->fence)
 		set_fence(ost, message_copy(&reply->fence->base));
+	if (reply->rules)
+		fair_set_rules(&ost->queue, message_copy(&reply->rules->base));
 	ost->epoch = reply->epoch;
 	ost->registered = true;
 	ost->last_answered_beat = number;

@@ -2,6 +2,7 @@
 
 #include "common/file.h"
 #include "oss/room.h"
+#include "oss/turns.h"
 
 /* A target that has joined before waits this long for the MDS, and then starts without it. */
 #define SHORT_TRY (500 * MSEC)
@@ -41,6 +42,7 @@ int ost_prepare(struct ost *ost, const char *dir, const struct daemon_options *o
 	list_init(&ost->writes);
 	mutex_init(&ost->last_room);
 	worker_init(&ost->worker);
+	turns_init(ost);
 
 	int err = target_open(dir, &sheen__target_label__descriptor, &ost->label, &ost->lock_fd,
 			      error);
@@ -74,6 +76,7 @@ void ost_release(struct ost *ost)
 	if (ost->pool)
 		buf_pool_destroy(ost->pool);
 	explicit_bzero(&ost->key, sizeof(ost->key));
+	fair_cleanup(&ost->queue);
 	access_cleanup(&ost->access);
 	free(ost->key_file);
 	message_free(ost->fence);
@@ -209,6 +212,7 @@ MAY_WAIT void ost_start(struct ost *ost)
 		.pool = ost->pool,
 		.owner = ost,
 		.serve = service_serve,
+		.defers_bulk = turns_defer_bulk,
 		.identify = access_identify,
 		.closed = on_conn_closed,
 	};

@@ -6,6 +6,7 @@
  *	membership.c	joining, the heartbeat, and the fence
  *	access.c	keys and tickets
  *	room.c		who gets its space
+ *	turns.c		who gets its time
  *	service.c	the calls that it answers
  *   worker/       the errands that the MDS gives it: rebuilding, and copying
  */
@@ -14,6 +15,7 @@
 #include "common/daemon.h"
 #include "common/fiber.h"
 #include "common/target.h"
+#include "lnet/fair.h"
 #include "lnet/lnet.h"
 #include "oss/grants.h"
 #include "oss/store/store.h"
@@ -62,6 +64,12 @@ struct ost {
 	struct mutex last_room; /* held by a write into what is kept for mappings */
 	uint64_t served_client_at;
 	struct worker worker;
+
+	/* turns.c */
+	struct fair_queue queue;
+	uint64_t gauged_at, served_when_gauged;
+	struct mutex slow_disk; /* of the fault point */
+	uint64_t slow_bytes;
 
 	struct group tasks;
 	bool stopping;

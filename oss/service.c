@@ -5,6 +5,8 @@
 #include "common/record.h"
 #include "oss/ost.h"
 #include "oss/room.h"
+#include "oss/turns.h"
+#include "proto/volume.h"
 
 /* How often a waiting request looks whether its caller is still there. */
 #define PATIENCE SEC
@@ -152,8 +154,13 @@ static MAY_WAIT int serve_write(struct ost *ost, struct lnet_request *request)
 	const Sheen__Write *in = request->in;
 	Sheen__WriteReply reply = SHEEN__WRITE_REPLY__INIT;
 	struct usages usages;
+	SCOPED(fair_turn) struct fair_turn turn = { 0 };
 	int err = admit(ost, request, in->context, in->address);
 
+	if (!err)
+		err = turns_begin_write(ost, request, &turn);
+	if (!err && turn.waited)
+		err = admit(ost, request, in->context, in->address);
 	if (err)
 		return err;
 
@@ -162,6 +169,7 @@ static MAY_WAIT int serve_write(struct ost *ost, struct lnet_request *request)
 	uint64_t most_granted = room_plan(ost, request);
 
 	err = apply_write(ost, request);
+	fair_turn_cleanup(&turn);
 	usages.count = 0;
 	for (size_t i = 0; i < in->n_pieces && !err; i++)
 		err = add_usage(ost, &usages, in->pieces[i]->object, request->error);
@@ -180,10 +188,9 @@ static MAY_WAIT int serve_read(struct ost *ost, struct lnet_request *request)
 	SCOPED(buf) struct buf *buf = NULL;
 	struct iovec bulk = { 0 };
 	Sheen__ReadReply reply;
+	SCOPED(fair_turn) struct fair_turn turn = { 0 };
 	int err = admit(ost, request, in->context, in->address);
 
-	if (!err)
-		err = fault_point(oss_before_read);
 	if (!err)
 		err = store_read_size(in->pieces, in->n_pieces, &bulk.iov_len, request->error);
 	if (err)
@@ -192,14 +199,15 @@ static MAY_WAIT int serve_read(struct ost *ost, struct lnet_request *request)
 		return error_set(request->error, -EINVAL,
 				 "a read asks for more than it has room for");
 
-	while (bulk.iov_len && !buf) {
-		if (service_is_abandoned(ost, request))
-			return -ECANCELED;
-		buf = buf_alloc(ost->pool, bulk.iov_len, clock_now() + ost->settings->net_timeout);
-	}
+	err = turns_begin_read(ost, request, bulk.iov_len, &turn, &buf);
+	if (!err && turn.waited)
+		err = admit(ost, request, in->context, in->address);
+	if (err)
+		return err;
 	bulk.iov_base = buf ? buf->data : NULL;
 	err = store_read(ost->store, in->pieces, in->n_pieces, bulk.iov_base, &reply,
 			 request->error);
+	fair_turn_cleanup(&turn);
 	if (err)
 		return err;
 	note_caller(ost, in->context);
@@ -301,6 +309,10 @@ static MAY_WAIT int serve_statfs(struct ost *ost, struct lnet_request *request)
 	reply.space = &space;
 	reply.n_counters = COUNTER_COUNT;
 	reply.counters = listed;
+	if (request->who->volume) {
+		space_hide_use(&space);
+		reply.n_counters = 0;
+	}
 	return lnet_reply(request, &reply.base);
 }
 

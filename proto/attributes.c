@@ -30,7 +30,8 @@ void attributes_inherit(Sheen__Inode *child, const Sheen__Inode *parent, const S
 		inherit_permissions(child, parent, in->umask);
 	child->uid = uid;
 	child->gid = parent->mode & S_ISGID ? parent->gid : gid;
-	child->project = parent->project;
+	child->project = parent->inherits_project ? parent->project : 0;
+	child->inherits_project = parent->inherits_project && S_ISDIR(in->mode);
 	if (S_ISDIR(in->mode))
 		child->mode |= parent->mode & S_ISGID;
 	if (S_ISCHR(in->mode) || S_ISBLK(in->mode))

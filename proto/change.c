@@ -4,6 +4,7 @@
 
 #include "common/record.h"
 #include "proto/attributes.h"
+#include "proto/volume.h"
 
 int change_check_name(ProtobufCBinaryData name)
 {
@@ -36,7 +37,18 @@ int change_check_removal(const Sheen__Inode *victim, bool as_directory)
 {
 	if (S_ISDIR(victim->mode) != as_directory)
 		return as_directory ? -ENOTDIR : -EISDIR;
+	if (ino_is_read_only(victim->ino))
+		return -EROFS;
+	if (ino_is_volume_root(victim->ino))
+		return -EBUSY;
 	return as_directory && victim->size ? -ENOTEMPTY : 0;
+}
+
+/* A directory that passes nothing on would be a way out of the project. */
+bool change_project_admits(const Sheen__Inode *dir, const Sheen__Inode *child)
+{
+	return !dir->inherits_project || (child->project == dir->project &&
+					  (!S_ISDIR(child->mode) || child->inherits_project));
 }
 
 Sheen__Inode *change_new_record(uint64_t ino, uint32_t mode, uint64_t now)
@@ -53,10 +65,10 @@ Sheen__Inode *change_new_record(uint64_t ino, uint32_t mode, uint64_t now)
 	return record;
 }
 
-/* The root's default is not copied, so that changing it reaches all directories. */
+/* A volume's default is not copied, so that changing it reaches all its directories. */
 void change_inherit_default(Sheen__Inode *child, const Sheen__Inode *parent)
 {
-	if (S_ISDIR(child->mode) && parent->ino != INODE_ROOT && parent->layout)
+	if (S_ISDIR(child->mode) && !ino_is_volume_root(parent->ino) && parent->layout)
 		child->layout = message_copy(&parent->layout->base);
 }
 

@@ -13,6 +13,9 @@ int change_check_name(ProtobufCBinaryData name);
 int change_check_create(const Sheen__Create *in);
 /* Whether a name that leads to @victim may be removed by, or replaced with, a directory or not. */
 int change_check_removal(const Sheen__Inode *victim, bool as_directory);
+/* Whether @child may get a name in @dir, from elsewhere. If not that is EXDEV, so that mv copies.
+ */
+bool change_project_admits(const Sheen__Inode *dir, const Sheen__Inode *child);
 
 /* A record with no links. Times here are nanoseconds since 1970. */
 Sheen__Inode *change_new_record(uint64_t ino, uint32_t mode, uint64_t now);

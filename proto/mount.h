@@ -47,6 +47,21 @@
  */
 #define MOUNT_XATTR_ADMIN "system.sheen.admin"
 
+/*
+ * Each is followed by the decimal of an AccountKind times 2^32 plus an id, and gives a
+ * GetQuotaReply: of that account, or of a page of those from it on. EPERM: it is another's.
+ *
+ * For these and the totals, EROFS: the inode is in a snapshot. EAGAIN: the store is being counted.
+ */
+#define MOUNT_XATTR_QUOTA "system.sheen.quota."
+#define MOUNT_XATTR_QUOTAS "system.sheen.quotas."
+/* A GetTotalsReply. EBUSY: the volume is being restored. EUCLEAN: the totals are damaged. */
+#define MOUNT_XATTR_TOTALS "system.sheen.totals"
+/* A GetSpaceReply. */
+#define MOUNT_XATTR_SPACE "system.sheen.space"
+/* A Project. Root may write one, and so may the owner of a mount with an admin key. */
+#define MOUNT_XATTR_PROJECT "system.sheen.project"
+
 /* A packed message. With its size it is as large as an ioctl's number can say. */
 #define MOUNT_MESSAGE_MAX 16376
 struct mount_message {

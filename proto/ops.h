@@ -8,6 +8,7 @@
 #include "proto/backup.pb-c.h"
 #include "proto/check.pb-c.h"
 #include "proto/clients.pb-c.h"
+#include "proto/fair.pb-c.h"
 #include "proto/files.pb-c.h"
 #include "proto/find.pb-c.h"
 #include "proto/keys.pb-c.h"
@@ -15,9 +16,12 @@
 #include "proto/log.pb-c.h"
 #include "proto/mds.pb-c.h"
 #include "proto/oss.pb-c.h"
+#include "proto/policy.pb-c.h"
 #include "proto/pools.pb-c.h"
+#include "proto/quota.pb-c.h"
 #include "proto/room.pb-c.h"
 #include "proto/upkeep.pb-c.h"
+#include "proto/volume.pb-c.h"
 
 /* The most pieces in one call to an OST, and the multiple at which each starts in bulk data. */
 #define OPS_MAX_PIECES 256
@@ -86,6 +90,16 @@
 	X(TEND,           48, tend,               tend_reply,     false) \
 	X(CHANGE_POOL,    49, change_pool,        empty,          false) \
 	X(READ_AUDIT,     63, read_audit,         audit_events,   false) \
+	X(CHANGE_VOLUME,  91, change_volume,      volume_report,  false) \
+	X(LIST_VOLUMES,   92, list_volumes,       list_volumes_reply, false) \
+	X(SNAPSHOTS,      93, manage_snapshots,   manage_snapshots_reply, false) \
+	X(ALLOW,          67, allow,              allow_reply,    true) \
+	X(END_ALLOWANCE,  68, end_allowance,      end_allowance_reply, true) \
+	X(SET_QUOTA,      85, set_quota,          empty,          false) \
+	X(GET_QUOTA,      86, get_quota,          get_quota_reply, false) \
+	X(SET_PROJECT,    87, set_project,        inode_reply,    false) \
+	X(GET_TOTALS,     88, get_totals,         get_totals_reply, false) \
+	X(GET_SPACE,      89, get_space,          get_space_reply, true) \
 	X(RECALL,         64, recall,             empty,          false) \
 	X(GLIMPSE,        65, glimpse,            glimpse_reply,  true) \
 	X(LOCK_NOTICE,    66, lock_notice,        lock_notice_reply, true) \
@@ -94,6 +108,16 @@
 	X(GIVE_BACK,      72, give_back,          give_back_reply, true) \
 	X(FLUSH,          73, notice,             empty,          false) \
 	X(YIELD,          74, notice,             yield_reply,    false) \
+	X(HALT,           69, notice,             empty,          false) \
+	X(POLICY,         80, policy,             policy_reply,   false) \
+	X(RUN_POLICY,     81, run_policy,         run_policy_reply, false) \
+	X(SPILL,          82, spill,              inode_reply,    false) \
+	X(USE,            83, use,                empty,          false) \
+	X(IN_USE,         84, in_use,             in_use_reply,   true) \
+	X(BUY,            75, buy,                buy_reply,      true) \
+	X(SET_RULES,      76, set_rules,          empty,          false) \
+	X(GET_RULES,      77, get_rules,          rules,          false) \
+	X(TOP,            78, top,                activities,     false) \
 	X(WRITE,          96, write,              write_reply,    false) \
 	X(READ,           97, read,               read_reply,     false) \
 	X(CUT,            98, cut,                cut_reply,      false) \

@@ -1,5 +1,7 @@
 #include "proto/protection.h"
 
+#include "common/record.h"
+
 #include <stdlib.h>
 
 static bool states_are_sound(const Sheen__Component *component)
@@ -182,4 +184,20 @@ struct range inode_cut_coding(Sheen__Inode *inode, struct range range)
 
 	set_coding(inode, coded, overlaid);
 	return gap;
+}
+
+Sheen__Layout *layout_without_objects(const Sheen__Layout *old)
+{
+	Sheen__Component components[STRIPE_MAX_COMPONENTS], *listed[STRIPE_MAX_COMPONENTS];
+	Sheen__Layout layout = SHEEN__LAYOUT__INIT;
+
+	for (size_t i = 0; i < old->n_components; i++) {
+		components[i] = *old->components[i];
+		components[i].object = components[i].n_targets = 0;
+		components[i].written = components[i].states = (ProtobufCBinaryData){ 0 };
+		listed[i] = &components[i];
+	}
+	layout.components = listed;
+	layout.n_components = old->n_components;
+	return message_copy(&layout.base);
 }

@@ -78,6 +78,8 @@ static inline uint32_t component_width(const Sheen__Component *component)
 /* Whether the protection is within the limits, and the number of shards fits it. */
 bool component_protection_is_sound(const Sheen__Component *component);
 bool layout_is_protected(const Sheen__Layout *layout);
+/* A copy with the same shape and protection. */
+Sheen__Layout *layout_without_objects(const Sheen__Layout *layout);
 /* The component of a layout that has @object, or NULL. Sets *start unless that is NULL. */
 Sheen__Component *layout_component_of(const Sheen__Layout *layout, uint64_t object,
 				      uint64_t *start);

@@ -1,6 +1,7 @@
 #include "client-fuse/core/access.h"
 
 #include "client-fuse/core/session.h"
+#include "client-fuse/core/uses.h"
 
 #define REPORT_DELAY (200 * MSEC)
 /* Past this many, as while the MDS is away, reads change no access time. */
@@ -17,7 +18,7 @@ bool access_is_due(const struct node *node)
 {
 	const Sheen__Inode *record = node->record;
 
-	if (!record || node->core->config.no_access_times)
+	if (!record || node->core->config.no_access_times || ino_is_read_only(node->node.key))
 		return false;
 
 	Sheen__Time read = access_time(node), now = time_from_nanoseconds(clock_wall());
@@ -59,6 +60,7 @@ void access_note(struct node *node)
 {
 	struct core *core = node->core;
 
+	uses_note(node);
 	if (!access_is_due(node) || core->read_count == MAX_UNREPORTED)
 		return;
 	if (!core->read_inos) {

@@ -222,6 +222,7 @@ void chunk_put(struct chunk *chunk)
 {
 	if (--chunk->references)
 		return;
+	job_release(chunk);
 	buf_put(chunk->buf);
 	free(chunk);
 }

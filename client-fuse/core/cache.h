@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "client-fuse/core/jobs.h"
 #include "client-fuse/core/node.h"
 
 #include "proto/protection.h"
@@ -55,6 +56,7 @@ struct chunk {
 	struct place place;
 	struct target *target;
 	struct caller caller;
+	struct job_holding holding;
 	uint64_t client; /* as whom it was made */
 			 /* Of a read. */
 	uint64_t consumed;

@@ -1,7 +1,9 @@
 /* The life of a core and of its lanes. */
 #include "client-fuse/core/disk.h"
+#include "client-fuse/core/jobs.h"
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/locks.h"
+#include "client-fuse/core/quota.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
 #include "common/loop.h"
@@ -14,6 +16,8 @@ struct core *core_create(const struct core_config *config)
 	core->config = *config;
 	core->settings = config->settings;
 	core->locks = locks_state_create();
+	core->quota = quota_create();
+	core->jobs = jobs_create();
 	list_init(&core->lanes);
 	list_init(&core->open_changes);
 	list_init(&core->releases);
@@ -42,11 +46,14 @@ void core_destroy(struct core *core)
 {
 	disk_close(core);
 	locks_state_free(core);
+	quota_free(core);
 	node_free_all(core);
 	buf_put(core->last_scratch);
 	free(core->read_inos);
 	free(core->read_times);
+	free(core->used_inos);
 	target_free_all(core);
+	jobs_destroy(core->jobs);
 	list_for_each(lane, &core->lanes, struct lane, in_core)
 		free(lane);
 	free(core);

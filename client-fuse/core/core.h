@@ -14,6 +14,7 @@
 #include "lnet/lnet.h"
 #include "proto/inode.h"
 #include "proto/mount.pb-c.h"
+#include "proto/volume.h"
 
 /* The most that one read or write moves. */
 #define CORE_MAX_IO MIB
@@ -39,6 +40,8 @@ struct core_hooks {
 	 * be used once the directory's attributes have been dropped, which comes next.
 	 */
 	void (*drop_name)(void *owner, uint64_t dir, ProtobufCBinaryData name, uint64_t until);
+	/* Whether the caller that this fiber serves has stopped waiting. May be NULL. */
+	bool (*is_deserted)(void *owner);
 };
 
 /* What it points to must outlive the core. */
@@ -76,6 +79,8 @@ struct attributes {
 	struct stat stat;
 	uint64_t valid_for; /* how long they may be cached, unless drop_attributes comes first */
 	uint64_t name_valid_for; /* from a lookup: the same for its name, and drop_name */
+	uint64_t life;	/* of a directory: differs once it was removed, and a snapshot brought it
+			   back */
 	bool estimated; /* st_blocks may change at the next commit, with no drop_attributes */
 	uint64_t smaller_until; /* the user may yet apply a smaller size from an earlier answer */
 };
@@ -170,6 +175,7 @@ struct write_request {
 	/* If this is set once the lease is there, it gives -ECANCELED. May be NULL. */
 	const _Atomic bool *abandoned;
 	bool append, cached;
+	bool paid; /* its job's cap has been waited for */
 	/* Told where an append goes, with no lock held, before the file grows. May be NULL. */
 	void (*placed)(void *arg, struct range range);
 	void *arg;

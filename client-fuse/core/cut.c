@@ -5,6 +5,7 @@
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/privileges.h"
+#include "client-fuse/core/quota.h"
 #include "client-fuse/core/room.h"
 #include "client-fuse/core/session.h"
 #include "common/stripe.h"
@@ -94,7 +95,10 @@ MAY_WAIT int file_truncate(struct node *node, const struct caller *caller, uint6
 	request.ino = node->node.key;
 	request.size = size;
 	request.version = &cut.version;
-	return make_cut(node, caller, &cut);
+
+	int err = quota_await_size(node, caller, size);
+
+	return err ? err : make_cut(node, caller, &cut);
 }
 
 static MAY_WAIT int write_zeros(struct core_file *file, const struct allocation *allocation)
@@ -108,7 +112,7 @@ static MAY_WAIT int write_zeros(struct core_file *file, const struct allocation 
 
 	for (; done >= 0 && request.offset < allocation->range.end; request.offset += done) {
 		request.size = min_u64(allocation->range.end - request.offset, CORE_MAX_IO);
-		done = flush_throttle(node, request.size);
+		done = flush_throttle(file, request.size);
 		if (!done)
 			done = file_write(file, &pin, &request);
 	}
@@ -140,7 +144,7 @@ static MAY_WAIT int extend(struct core_file *file, const struct allocation *allo
 	struct node *node = file->node;
 	SCOPED(pin) struct pin pin = { 0 };
 	uint64_t end = allocation->range.end, errors = node->errors;
-	int err = flush_throttle(node, 0);
+	int err = flush_throttle(file, 0);
 
 	if (!err)
 		err = pin_for_file(&pin, file, allocation->writer, (struct range){ end - 1, end });
@@ -199,6 +203,8 @@ MAY_WAIT int core_allocate(struct core_file *file, const struct allocation *allo
 	int err = check_range(allocation->range);
 
 	CORE_ENTER(file->node->core);
+	if (!err && !allocation->keep_size)
+		err = quota_await_size(file->node, &file->caller, allocation->range.end);
 	if (err)
 		return err;
 	return allocation->punch ? punch(file, allocation) : extend(file, allocation);

@@ -1,6 +1,7 @@
 #include "client-fuse/core/direct.h"
 
 #include "client-fuse/core/access.h"
+#include "client-fuse/core/caps.h"
 #include "client-fuse/core/disk.h"
 #include "client-fuse/core/fetch.h"
 #include "client-fuse/core/file.h"
@@ -13,8 +14,11 @@ static MAY_WAIT ssize_t read_straight(struct core_file *file, struct range range
 {
 	struct node *node = file->node;
 	CORE_ENTER(node->core);
+	SCOPED(cap_hold) struct cap_hold hold = { 0 };
 	SCOPED(pin) struct pin pin = { 0 };
 	uint64_t size = 0;
+
+	caps_await_bytes(file, range.end - range.start, &hold);
 	int err = lease_pin(&pin, node, &file->caller, range, false);
 
 	if (!err)

@@ -101,7 +101,8 @@ enum name_state directory_find(struct node *dir, ProtobufCBinaryData name, struc
 		return NAME_FOUND;
 	if (memory)
 		return memory->exists ? NAME_UNKNOWN : NAME_ABSENT;
-	return dir->directory.complete ? NAME_ABSENT : NAME_UNKNOWN;
+	return dir->directory.complete && !name_is_shelf(dir->node.key, name) ? NAME_ABSENT
+									      : NAME_UNKNOWN;
 }
 
 uint64_t directory_last_logged(struct node *dir, ProtobufCBinaryData name)

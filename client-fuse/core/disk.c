@@ -1,5 +1,6 @@
 #include "client-fuse/core/disk.h"
 
+#include "client-fuse/core/caps.h"
 #include "client-fuse/core/disk_store.h"
 #include "client-fuse/core/fetch.h"
 #include "client-fuse/core/file.h"
@@ -323,6 +324,8 @@ static MAY_WAIT int prefetch_blocks(void *arg)
 		unsigned tries = 0;
 
 		prefetch->left.start += DISK_BLOCK;
+		SCOPED(cap_hold) struct cap_hold hold = { 0 };
+		caps_await_bytes(prefetch->file, DISK_BLOCK, &hold);
 		SCOPED(buf) struct buf *buf = cache_alloc(core, DISK_BLOCK);
 		do
 			err = buf ? prefetch_block(prefetch, offset, buf) : -ENOTCONN;

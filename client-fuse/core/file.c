@@ -8,6 +8,7 @@
 #include "client-fuse/core/promise.h"
 #include "client-fuse/core/rows.h"
 #include "client-fuse/core/session.h"
+#include "client-fuse/core/uses.h"
 
 /* Around the user's cache, smaller reads cost more in requests than they save in copies. */
 #define LEAST_STREAM_READ (64 * KIB)
@@ -27,7 +28,7 @@ MAY_WAIT int file_open(struct node *node, const struct caller *caller, bool writ
 {
 	struct core *core = node->core;
 	struct attributes attributes;
-	int err = 0;
+	int err = write && ino_is_read_only(node->node.key) ? -EROFS : 0;
 
 	/* Only a holder's open keeps the file from being destroyed. */
 	while (!err && !(node_is_held(node) && node->record))
@@ -160,6 +161,10 @@ void core_close(struct core_file *file)
 	CORE_ENTER(file->node->core);
 
 	file->node->write_opens -= file->write;
+	/* The kernel reads an empty file by itself. */
+	if (!file->write && !node_size(file->node))
+		uses_note(file->node);
+	uses_note_close(file->node);
 	node_closed(file->node);
 	node_put(file->node);
 	free(file);

@@ -34,3 +34,5 @@ MAY_WAIT ssize_t file_write(struct core_file *file, const struct pin *pin,
 			    const struct write_request *request);
 /* The size, or one of at least @end. It cannot shrink under a pin. */
 MAY_WAIT int file_size_up_to(struct core_file *file, uint64_t end, uint64_t *size);
+/* Moves the start of @range, which is pinned, to its first hole or else to its end. */
+MAY_WAIT int file_skip_data(struct core_file *file, struct range *range);

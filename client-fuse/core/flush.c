@@ -1,5 +1,6 @@
 #include "client-fuse/core/flush.h"
 
+#include "client-fuse/core/file.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/rows.h"
 #include "client-fuse/core/session.h"
@@ -41,10 +42,12 @@ static void note_backlog(struct core *core, uint64_t backlog, uint64_t now)
 }
 
 /* It never waits for the backlog itself, which may be that of one OST that is away. */
-static MAY_WAIT void slow_down(struct core *core, size_t size)
+static MAY_WAIT void slow_down(struct core_file *file, size_t size)
 {
+	struct core *core = file->node->core;
+
 	if (core->backlog <= BACKLOG || !core->uncommitted_count ||
-	    clock_now() >= core->backlog_seen_at + BACKLOG_MEMORY)
+	    clock_now() >= core->backlog_seen_at + BACKLOG_MEMORY || job_may_write_past_limit(file))
 		return;
 
 	uint64_t per_mib = MAX_DELAY * min_u64(core->backlog - BACKLOG, BACKLOG) / BACKLOG;
@@ -53,13 +56,14 @@ static MAY_WAIT void slow_down(struct core *core, size_t size)
 	core_pause(core, per_mib * max_u64(size, LEAST_DELAYED_SIZE) / MIB);
 }
 
-MAY_WAIT int flush_throttle(struct node *node, size_t size)
+MAY_WAIT int flush_throttle(struct core_file *file, size_t size)
 {
+	struct node *node = file->node;
 	struct core *core = node->core;
 
-	slow_down(core, size);
+	slow_down(file, size);
 	while (!core->draining && !core->stopping &&
-	       (core->dirty_bytes >= flush_dirty_limit(core) ||
+	       ((core->dirty_bytes >= flush_dirty_limit(core) && !job_may_write_past_limit(file)) ||
 		(core->uncommitted_count >= MAX_UNCOMMITTED_FILES && !node_is_uncommitted(node)))) {
 		flush_seal(node);
 		unborn_hurry(core);
@@ -104,6 +108,7 @@ void flush_add_chunk(struct chunk *chunk, bool stay_back)
 	chunk->version.grant = node->write_grant;
 	chunk->version.counter = before ? before->version.counter : ++core->write_counter;
 	core->dirty_bytes += chunk->memory;
+	job_hold(chunk, JOB_DIRTY, chunk->memory);
 	list_append(&node->dirty, &chunk_get(chunk)->in_list);
 	node->tail = chunk;
 	if (!stay_back)
@@ -151,6 +156,7 @@ void flush_chunk_ended(struct chunk *chunk, int err, const Sheen__ObjectUsage *c
 	chunk->state = err ? CHUNK_FAILED : CHUNK_WRITTEN;
 	chunk->err = err;
 	core->dirty_bytes -= chunk->memory;
+	job_release(chunk);
 	waitq_wake_all(&core->cleaned);
 	list_remove(&chunk->in_list);
 	chunk_put(chunk);
@@ -167,6 +173,7 @@ static void mark_committed(struct node *node, uint64_t writes)
 	if (node_is_uncommitted(node))
 		return;
 	node->written_size = node->usage.touched_to = 0;
+	node->usage.settled = node->usage.paid;
 	list_remove(&node->in_uncommitted);
 	core->uncommitted_count--;
 	waitq_wake_all(&core->cleaned);
@@ -179,15 +186,16 @@ struct commit {
 	Sheen__Commit request;
 	Sheen__Time written_at;
 	uint64_t writes, began;
-	uint64_t touched; /* the running total of the node's usage */
+	uint64_t touched, paid; /* the running totals of the node's usage */
 	uint64_t client;
 };
 
 static void plan_commit(struct commit *commit, struct node *node)
 {
-	*commit =
-		(struct commit){ node,	      SHEEN__COMMIT__INIT, node->written_at,  node->writes,
-				 clock_now(), node->usage.touched, node->core->client };
+	*commit = (struct commit){
+		node,	     SHEEN__COMMIT__INIT, node->written_at, node->writes,
+		clock_now(), node->usage.touched, node->usage.paid, node->core->client
+	};
 	commit->request.ino = node->node.key;
 	commit->request.size = node->written_size;
 	commit->request.mtime = &commit->written_at;
@@ -220,6 +228,7 @@ static void end_commit(struct commit *commit, int err)
 	usage_free_counts(&commit->request);
 	rows_end_commit(node, &commit->request, commit->client);
 	node->usage.committed = max_u64(node->usage.committed, commit->touched);
+	node->usage.settled = max_u64(node->usage.settled, commit->paid);
 	if (err && node->committed_writes < commit->writes) {
 		log_error("cannot commit the size of inode %" PRIu64 ": %s", node->node.key,
 			  strerror(-err));
@@ -336,6 +345,32 @@ static void flush_in_background(void *arg)
 	node->flushing = false;
 }
 
+static void start_commit(struct commits **commits, struct node *node)
+{
+	if (!node->flushing && may_share_commit(node)) {
+		add_commit(commits, node);
+	} else if (!node->flushing) {
+		node->flushing = true;
+		fiber_spawn(flush_in_background, node_ref(node));
+	}
+}
+
+void flush_hurry(struct core *core, uint64_t before)
+{
+	struct commits *commits = NULL;
+
+	list_for_each(node, &core->uncommitted, struct node, in_uncommitted) {
+		if (node->uncommitted_since >= before)
+			continue;
+		flush_seal(node);
+		rows_release(node, false);
+		/* A small file waits for its data, to share a commit at the next call. */
+		if (!node->committing.held && (list_empty(&node->dirty) || !cache_is_small(node)))
+			start_commit(&commits, node);
+	}
+	send_together(&commits);
+}
+
 /* Runs while any file is uncommitted. */
 static void run_flush_timer(void *arg)
 {
@@ -358,12 +393,7 @@ static void run_flush_timer(void *arg)
 		note_backlog(core, now - node->uncommitted_since, now);
 		flush_seal(node);
 		rows_release(node, true);
-		if (!node->flushing && may_share_commit(node)) {
-			add_commit(&commits, node);
-		} else if (!node->flushing) {
-			node->flushing = true;
-			fiber_spawn(flush_in_background, node_ref(node));
-		}
+		start_commit(&commits, node);
 	}
 	send_together(&commits);
 	core->flush_timer_runs = false;

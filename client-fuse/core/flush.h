@@ -9,7 +9,7 @@
 #define FLUSH_DELAY (80 * MSEC)
 
 /* Before a write: pauses while older ones are late, and waits until there is room for more. */
-MAY_WAIT int flush_throttle(struct node *node, size_t size);
+MAY_WAIT int flush_throttle(struct core_file *file, size_t size);
 /* Adds a new chunk to the node's dirty ones. With @stay_back it waits, as the tail, for more. */
 void flush_add_chunk(struct chunk *chunk, bool stay_back);
 /* The most memory that dirty chunks may take. */
@@ -29,6 +29,8 @@ void flush_chunk_ended(struct chunk *chunk, int err, const Sheen__ObjectUsage *c
 MAY_WAIT void flush_node(struct node *node);
 /* The same for every file, and for the log. */
 MAY_WAIT void flush_all(struct core *core);
+/* Sets going what was written @before that time. Called again and again, it commits all that. */
+void flush_hurry(struct core *core, uint64_t before);
 /* Keeps @err for the next fsync or close. Until then the file does not grow past @offset. */
 void flush_note_loss(struct node *node, int err, uint64_t offset);
 /* The error of a lost write that nobody has heard of, or 0. The caller holds a reference. */

@@ -1,10 +1,12 @@
 /* Joining, staying and leaving: the calls that concern the session itself. */
 #include "client-fuse/core/access.h"
 #include "client-fuse/core/flush.h"
+#include "client-fuse/core/jobs.h"
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/locks.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
+#include "client-fuse/core/uses.h"
 #include "common/log.h"
 
 #define RENEWALS_PER_TIMEOUT 4
@@ -107,6 +109,8 @@ static MAY_WAIT int mount_once(struct core *core, struct lnet_call *call)
 	core->client = reply->client;
 	core->epoch = reply->epoch;
 	core->timeout = reply->timeout;
+	uses_take_grain(core, reply->grain);
+	core->jobs->caps_stamp = reply->caps_stamp;
 	go_live(core, asked_at);
 	return 0;
 }
@@ -222,6 +226,8 @@ static MAY_WAIT bool renew(struct core *core)
 		if (ticket_receive(&core->ticket, &core->config.key, core->client, reply->ticket))
 			log_warning("the MDS sent a malformed ticket");
 		core->log_window = reply->log_window;
+		uses_take_grain(core, reply->grain);
+		core->jobs->caps_stamp = reply->caps_stamp;
 	}
 	if (!call.answered || core->stopping || core->left)
 		return false;
@@ -281,16 +287,15 @@ MAY_WAIT int core_join(struct core *core, struct error *error)
 }
 
 /* One try: access times are not worth a wait. */
-static MAY_WAIT void report_last_reads(struct core *core, uint64_t deadline)
+static MAY_WAIT void report_last_reads(struct core *core, enum opcode opcode, void *report,
+				       uint64_t deadline)
 {
-	SCOPED(message) Sheen__Access *request = access_take_report(core);
+	SCOPED(message) ProtobufCMessage *request = report;
 
 	if (!request || core->mds_away)
 		return;
 
-	struct lnet_call call = { .opcode = OP_ACCESS,
-				  .request = &request->base,
-				  .deadline = deadline };
+	struct lnet_call call = { .opcode = opcode, .request = request, .deadline = deadline };
 
 	if (!call_mds(core, &call))
 		message_free(call.reply);
@@ -305,7 +310,8 @@ MAY_WAIT void core_leave(struct core *core)
 				  .deadline = clock_now() + GOODBYE };
 
 	core->draining = true;
-	report_last_reads(core, call.deadline);
+	report_last_reads(core, OP_USE, uses_report(core), call.deadline);
+	report_last_reads(core, OP_ACCESS, access_take_report(core), call.deadline);
 	core->left = true;
 	/* A client that leaves writes half done stays on record, so that its files get settled. */
 	if (core->uncommitted_count)

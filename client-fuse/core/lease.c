@@ -4,12 +4,15 @@
 
 #include "client-fuse/core/cache.h"
 #include "client-fuse/core/flush.h"
+#include "client-fuse/core/halt.h"
 #include "client-fuse/core/idle.h"
 #include "client-fuse/core/locks.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/promise.h"
+#include "client-fuse/core/quota.h"
 #include "client-fuse/core/room.h"
 #include "client-fuse/core/session.h"
+#include "client-fuse/core/uses.h"
 #include "proto/change.h"
 
 #define INTRODUCTION_POLL (200 * USEC)
@@ -107,6 +110,7 @@ static void take_ownership(struct node *node)
 bool lease_accept(struct node *node, const Sheen__Grant *grant)
 {
 	struct range range = { grant->start, grant->end };
+	bool may_change = grant->sequence > node->core->halted_at;
 
 	node->registered = true;
 	node->sequence = max_u64(node->sequence, grant->sequence);
@@ -116,12 +120,12 @@ bool lease_accept(struct node *node, const Sheen__Grant *grant)
 	/* A grant on a directory comes with no record. */
 	node->attributes |= grant->attributes && node->record;
 	node->directory.leased |= grant->names;
-	if (grant->owned && node->record)
+	if (grant->owned && node->record && may_change)
 		take_ownership(node);
 	if (range.start >= range.end)
 		return true;
 	ranges_add(&node->readable, range);
-	if (!grant->write)
+	if (!grant->write || !may_change)
 		return true;
 	ranges_add(&node->writable, range);
 	if (node->write_epoch != node->core->epoch || grant->sequence > node->write_grant) {
@@ -261,15 +265,26 @@ static MAY_WAIT void give_up(struct node *node, const Sheen__Recall *recall)
 	node->recalling = false;
 }
 
-MAY_WAIT void lease_surrender(struct node *node)
+static MAY_WAIT void give_up_unasked(struct node *node, bool only_writing)
 {
 	Sheen__Recall all = SHEEN__RECALL__INIT;
 
-	all.attributes = all.all_names = true;
+	all.attributes = all.all_names = !only_writing;
+	all.keep_reading = only_writing;
 	all.end = RANGE_END;
 	while (node->recalling && core_pause(node->core, MSEC))
 		continue;
 	give_up(node, &all);
+}
+
+MAY_WAIT void lease_surrender(struct node *node)
+{
+	give_up_unasked(node, false);
+}
+
+MAY_WAIT void lease_stop_writing(struct node *node)
+{
+	give_up_unasked(node, true);
 }
 
 static MAY_WAIT int serve_recall(struct core *core, const Sheen__Recall *recall)
@@ -306,7 +321,7 @@ static void uncover(struct node *node, Sheen__UncoverReply *reply)
 static bool any_is_open(const struct list *covered)
 {
 	list_for_each(node, covered, struct node, in_cover)
-		if (node->opens)
+		if (node->opens || node->unreported)
 			return true;
 	return false;
 }
@@ -319,7 +334,7 @@ static MAY_WAIT bool end_covers(struct list *covered)
 		struct node *node = node_ref(list_first(covered, struct node, in_cover));
 
 		lease_surrender(node);
-		if (node->opens && !node->held)
+		if ((node->opens || node->unreported) && !node->held)
 			return false;
 		node->was_covered &= node->held;
 		end_cover(node);
@@ -427,10 +442,16 @@ MAY_WAIT int lease_serve(struct lnet_request *request)
 	if (request->opcode == OP_UNCOVER || request->opcode == OP_DISOWN ||
 	    request->opcode == OP_YIELD)
 		return serve_notice(request);
+	if (request->opcode == OP_HALT)
+		return halt_serve(request);
 	if (request->opcode == OP_LOCK_NOTICE)
 		return locks_serve(request);
 	if (request->opcode == OP_GIVE_BACK)
 		return room_serve(request);
+	if (request->opcode == OP_IN_USE)
+		return uses_serve(request);
+	if (request->opcode == OP_END_ALLOWANCE)
+		return quota_serve(request);
 	if (request->opcode != OP_RECALL)
 		return -EOPNOTSUPP;
 

@@ -34,6 +34,8 @@ void lease_assume_birthright(struct node *node, bool write);
 void lease_drop(struct node *node);
 /* Gives up all that may be cached of an unused node, as if it had been recalled. */
 MAY_WAIT void lease_surrender(struct node *node);
+/* The same for just the right to write. */
+MAY_WAIT void lease_stop_writing(struct node *node);
 /* Has the core's user drop the attributes if so asked, and its bytes of @range. */
 MAY_WAIT void lease_drop_user_cache(struct node *node, bool attributes, struct range range);
 

@@ -1,8 +1,10 @@
 #include "client-fuse/core/local.h"
 
+#include "client-fuse/core/flush.h"
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/promise.h"
+#include "client-fuse/core/quota.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/survey.h"
 #include "client-fuse/core/unborn.h"
@@ -12,6 +14,8 @@
 
 /* A program that removes one old file is taken to go on for so long. */
 #define REMOVING_TIME SEC
+/* A try has waited, and is to start again. */
+#define LOCAL_AGAIN 2
 
 MAY_WAIT void local_seek_ownership(struct node *dir, const struct caller *caller)
 {
@@ -19,8 +23,8 @@ MAY_WAIT void local_seek_ownership(struct node *dir, const struct caller *caller
 	Sheen__Getattr request = SHEEN__GETATTR__INIT;
 
 	/* The others lose all that they have cached of it, so a larger one takes more changes. */
-	if (dir->owned || !dir->record || dir->node.key == INODE_ROOT ||
-	    dir->core->rights.root_squash ||
+	if (dir->owned || !dir->record || ino_is_volume_root(dir->node.key) ||
+	    ino_is_read_only(dir->node.key) || dir->core->rights.root_squash ||
 	    directory->calls <
 		    directory->calls_at_asking + max_u64(survey_threshold(dir), OPS_CHANGES_TO_OWN))
 		return;
@@ -70,6 +74,28 @@ static bool resolve(struct node *dir, ProtobufCBinaryData name, struct node **ch
 	       directory_find(dir, name, child) != NAME_UNKNOWN && (!*child || (*child)->owned);
 }
 
+/* 0 if it is paid for without a wait. */
+static MAY_WAIT int pay(struct core *core, const struct expense *expense)
+{
+	if (quota_pay(core, expense))
+		return 0;
+
+	int err = quota_seek(core, expense, core->client);
+
+	if (err)
+		return err == -EDQUOT ? err : LOCAL_DECLINED;
+	return LOCAL_AGAIN;
+}
+
+/* With an allowance on its accounts, the MDS knows to ask for the log when it adds them up. */
+static MAY_WAIT int declare(const struct node *node)
+{
+	struct expense nothing = quota_expense(node->core, NULL, payers_of(node->record));
+	int err = pay(node->core, &nothing);
+
+	return err < 0 ? LOCAL_DECLINED : err;
+}
+
 /* Has the name lead from @old to @new, either of which may be NULL. */
 static void rebind(struct node *dir, ProtobufCBinaryData name, struct node *old, struct node *new,
 		   uint64_t now)
@@ -98,8 +124,8 @@ static Sheen__Layout *layout_with_no_objects(void)
 	return message_copy(&layout.base);
 }
 
-MAY_WAIT int local_create(struct node *dir, const struct caller *caller, Sheen__Create *request,
-			  struct attributes *out)
+static MAY_WAIT int try_create(struct node *dir, const struct caller *caller,
+			       Sheen__Create *request, struct attributes *out)
 {
 	Sheen__LogEntry entry;
 	struct node *taken;
@@ -109,8 +135,16 @@ MAY_WAIT int local_create(struct node *dir, const struct caller *caller, Sheen__
 		return err;
 	if (!resolve(dir, request->name, &taken) || taken || change_check_create(request))
 		return LOCAL_DECLINED;
+
+	struct expense expense = quota_expense(
+		dir->core, caller, payers_of_new(dir->record, caller->uid, caller->gid));
+
+	expense.amounts[MEASURE_FILES] = 1;
+	err = pay(dir->core, &expense);
+	if (err)
+		return err;
 	entry.create = request;
-	entry.new_ino = log_take_ino(dir->core);
+	entry.new_ino = volume_number(volume_of(dir->node.key), log_take_ino(dir->core));
 
 	SCOPED(node) struct node *node = node_get(dir->core, entry.new_ino);
 
@@ -132,7 +166,19 @@ MAY_WAIT int local_create(struct node *dir, const struct caller *caller, Sheen__
 	return 0;
 }
 
-MAY_WAIT int local_remove(struct node *dir, const struct caller *caller, Sheen__Remove *request)
+MAY_WAIT int local_create(struct node *dir, const struct caller *caller, Sheen__Create *request,
+			  struct attributes *out)
+{
+	int err;
+
+	do
+		err = try_create(dir, caller, request, out);
+	while (err == LOCAL_AGAIN);
+	return err;
+}
+
+static MAY_WAIT int try_remove(struct node *dir, const struct caller *caller,
+			       Sheen__Remove *request)
 {
 	Sheen__LogEntry entry;
 	struct node *victim;
@@ -143,6 +189,8 @@ MAY_WAIT int local_remove(struct node *dir, const struct caller *caller, Sheen__
 	if (!resolve(dir, request->name, &victim))
 		return LOCAL_DECLINED;
 	err = victim ? change_check_removal(victim->record, request->directory) : -ENOENT;
+	if (!err)
+		err = declare(victim);
 	if (err)
 		return err;
 
@@ -153,8 +201,18 @@ MAY_WAIT int local_remove(struct node *dir, const struct caller *caller, Sheen__
 	return 0;
 }
 
-MAY_WAIT int local_rename(struct node *from, struct node *to, const struct caller *caller,
-			  Sheen__Rename *request)
+MAY_WAIT int local_remove(struct node *dir, const struct caller *caller, Sheen__Remove *request)
+{
+	int err;
+
+	do
+		err = try_remove(dir, caller, request);
+	while (err == LOCAL_AGAIN);
+	return err;
+}
+
+static MAY_WAIT int try_rename(struct node *from, struct node *to, const struct caller *caller,
+			       Sheen__Rename *request)
 {
 	Sheen__LogEntry entry;
 	struct node *moved, *victim;
@@ -168,7 +226,12 @@ MAY_WAIT int local_rename(struct node *from, struct node *to, const struct calle
 	/* Only the MDS can tell that a directory does not end up under itself. */
 	if (from != to && S_ISDIR(moved->record->mode))
 		return LOCAL_DECLINED;
+	if (volume_of(from->node.key) != volume_of(to->node.key) ||
+	    (from != to && !change_project_admits(to->record, moved->record)))
+		return -EXDEV;
 	err = victim ? change_check_removal(victim->record, S_ISDIR(moved->record->mode)) : 0;
+	if (!err)
+		err = declare(victim ? victim : moved);
 	if (err)
 		return err;
 
@@ -181,8 +244,35 @@ MAY_WAIT int local_rename(struct node *from, struct node *to, const struct calle
 	return 0;
 }
 
-MAY_WAIT int local_setattr(struct node *node, const struct caller *caller, Sheen__Setattr *request,
-			   struct attributes *out)
+MAY_WAIT int local_rename(struct node *from, struct node *to, const struct caller *caller,
+			  Sheen__Rename *request)
+{
+	int err;
+
+	do
+		err = try_rename(from, to, caller, request);
+	while (err == LOCAL_AGAIN);
+	return err;
+}
+
+static bool changes_payers(const struct node *node, const Sheen__Setattr *request)
+{
+	return node->record && ((request->set_uid && request->uid != node->record->uid) ||
+				(request->set_gid && request->gid != node->record->gid));
+}
+
+/* Only the MDS can tell whether the new owner has room, which root need not ask. */
+static MAY_WAIT int check_transfer(const struct node *node, const struct caller *caller)
+{
+	int err = declare(node);
+
+	return !err && caller->uid && !quota_is_free(node->core, volume_of(node->node.key))
+		       ? LOCAL_DECLINED
+		       : err;
+}
+
+static MAY_WAIT int try_setattr(struct node *node, const struct caller *caller,
+				Sheen__Setattr *request, struct attributes *out)
 {
 	Sheen__LogEntry entry;
 	int err = begin(node, caller, 0, &entry);
@@ -196,10 +286,28 @@ MAY_WAIT int local_setattr(struct node *node, const struct caller *caller, Sheen
 	/* Their kernels must hear of a new owner. */
 	if (node->directory.taken_over && (request->set_uid || request->set_gid))
 		return LOCAL_DECLINED;
+	err = changes_payers(node, request) ? check_transfer(node, caller) : 0;
+	if (err)
+		return err;
 	entry.setattr = request;
 	change_attributes(node->record, request, entry.time);
 	change_touch(node->record, entry.time, false);
 	log_add(node->core, caller, entry, &node, 1);
 	node_describe(node, out);
 	return 0;
+}
+
+MAY_WAIT int local_setattr(struct node *node, const struct caller *caller, Sheen__Setattr *request,
+			   struct attributes *out)
+{
+	int err;
+
+	do
+		err = try_setattr(node, caller, request, out);
+	while (err == LOCAL_AGAIN);
+	/* The MDS must know all that the new owner gets. */
+	if (err == LOCAL_DECLINED && changes_payers(node, request) &&
+	    !quota_is_free(node->core, volume_of(node->node.key)))
+		flush_node(node);
+	return err;
 }

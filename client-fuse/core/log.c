@@ -1,11 +1,13 @@
 #include "client-fuse/core/log.h"
 
+#include "client-fuse/core/caps.h"
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/unborn.h"
 #include "common/counters.h"
 #include "common/log.h"
 #include "proto/attributes.h"
+#include "proto/rules.h"
 
 #define MAX_ENTRIES 4096
 /* Callers wait while the oldest entry is older than this. */
@@ -236,6 +238,7 @@ void log_add(struct core *core, const struct caller *caller, Sheen__LogEntry ent
 	}
 	added->message = message_copy(&entry.base);
 	list_append(&core->log, &added->in_log);
+	caps_charge(core, caller, rules_subject_of_entry(&entry), CAP_OPERATIONS, 1);
 	counter_add(client_logged_changes, 1);
 
 	if (!core->log_sender_runs)
@@ -243,6 +246,14 @@ void log_add(struct core *core, const struct caller *caller, Sheen__LogEntry ent
 	core->log_sender_runs = true;
 	if (is_wanted_now(core))
 		waitq_wake_all(&core->log_wanted);
+}
+
+void log_for_each_new_inode(struct core *core, void (*visit)(void *arg, const struct node *node),
+			    void *arg)
+{
+	list_for_each(entry, &core->log, struct entry, in_log)
+		if (entry->message->create)
+			visit(arg, entry->nodes[1]);
 }
 
 /* While the node is owned, only the log changes these parts. Writers change the rest. */

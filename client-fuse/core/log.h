@@ -29,6 +29,10 @@ static inline bool log_has_changes_of(const struct node *node)
 	return node->logged > node->core->landed;
 }
 
+/* Visits the inodes whose creation has yet to land. */
+void log_for_each_new_inode(struct core *core, void (*visit)(void *arg, const struct node *node),
+			    void *arg);
+
 /* Gives a record that has come from the MDS the changes that have yet to land there. */
 void log_carry_over(const struct node *node, Sheen__Inode *record);
 

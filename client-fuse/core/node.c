@@ -191,6 +191,12 @@ static void expire_unlinked(void *arg)
 
 		if (forgotten || (node->record && !S_ISREG(node->record->mode)))
 			break;
+		if (clock_now() >= due && node->references == 1 && node->user_cached &&
+		    node->readable.count) {
+			/* A snapshot may bring the file back with other bytes. */
+			lease_surrender(node);
+			continue;
+		}
 		if (clock_now() >= due && node->references == 1) {
 			release_to_mds(node);
 			break;
@@ -276,6 +282,7 @@ static void describe(struct node *node, const Sheen__InodeState *state, struct a
 		.st_mtim = timespec_of(&mtime),
 		.st_ctim = timespec_of(&ctime),
 	};
+	out->life = S_ISDIR(record->mode) ? (uint32_t)record->revived : 0;
 	out->estimated = node_is_uncommitted(node);
 	note_size_given(node, size, now);
 	out->smaller_until = size > node->shrunk_size ? node->shrunk_until : 0;
@@ -301,6 +308,8 @@ static void take_record(struct node *node, Sheen__InodeState *state)
 {
 	if (node->record && state->inode->change <= node->record->change)
 		return;
+	if (state->inode->revived != (node->record ? node->record->revived : 0))
+		node->unlinked = !state->inode->nlink;
 	log_carry_over(node, state->inode);
 	message_free(node->record);
 	node->record = state->inode;
@@ -451,9 +460,13 @@ MAY_WAIT int node_getattr(struct node *node, const struct caller *caller, struct
 
 void node_restart_sequences(struct core *core)
 {
-	core->sequence_floor = 0;
-	for (struct node *node = node_after(core, 0); node; node = node_after(core, node->node.key))
+	core->sequence_floor = core->halted_at = 0;
+	for (struct node *node = node_after(core, 0); node;
+	     node = node_after(core, node->node.key)) {
 		node->sequence = node->recalled = 0;
+		if (node->record && ino_is_read_only(node->node.key))
+			node->record->change = 0;
+	}
 	list_for_each(release, &core->releases, struct release, in_core) {
 		const struct node *again = node_find(core, release->ino);
 

@@ -65,6 +65,10 @@ struct node {
 	/* access.c */
 	uint64_t read_at;
 
+	/* uses.c */
+	uint64_t used_at;
+	bool unreported;
+
 	/* file.c */
 	uint64_t bytes_streamed;
 

@@ -1,5 +1,6 @@
 /* Reading, and reading ahead. */
 #include "client-fuse/core/access.h"
+#include "client-fuse/core/caps.h"
 #include "client-fuse/core/collect.h"
 #include "client-fuse/core/disk.h"
 #include "client-fuse/core/disk_store.h"
@@ -67,6 +68,8 @@ static void load(struct core_file *file, struct range range, const struct place 
 	SCOPED(chunk) struct chunk *chunk = chunk_new(file->node, &file->caller, range, place, buf);
 
 	cache_show(chunk, range);
+	if (!cache_is_small(file->node))
+		job_hold(chunk, JOB_READ, buf->size);
 	if (via_disk) {
 		disk_load(chunk);
 	} else if (place_has_objects(place)) {
@@ -135,7 +138,7 @@ static void read_ahead(struct core_file *file, struct range demand, uint64_t siz
 	struct range ahead = { max_u64(file->fetched_to, demand.end),
 			       min_u64(round_up(file->next_read + file->window, step), size) };
 
-	while (ahead.start < ahead.end) {
+	while (ahead.start < ahead.end && caps_allow_ahead(file)) {
 		struct range gap = first_gap(node, ahead, &place);
 
 		if (gap.start >= gap.end || !ranges_cover(&node->readable, gap))
@@ -150,7 +153,7 @@ static void read_ahead(struct core_file *file, struct range demand, uint64_t siz
 		    (!next || next->node.key >= row.end))
 			gap = row;
 
-		struct buf *buf = cache_alloc_spare(node->core, gap.end - gap.start);
+		struct buf *buf = job_alloc_ahead(file, gap.end - gap.start);
 
 		if (!buf)
 			return;
@@ -276,7 +279,7 @@ static MAY_WAIT int read_pinned(struct core_file *file, const struct read_reques
 	gather(node, range, &gathering);
 	if (range.start < range.end && !request->no_more && *approach == DISK_BYTES)
 		read_ahead(file, range, size);
-	if (!request->no_more)
+	if (!request->no_more && caps_allow_ahead(file))
 		forage_around(node, &file->caller);
 	err = await_disk(node->core, &gathering, request->size, approach);
 	for (size_t i = 0; !err && i < gathering.count; i++) {
@@ -319,6 +322,12 @@ MAY_WAIT int core_read(struct core_file *file, const struct read_request *reques
 	CORE_ENTER(file->node->core);
 	/* Once the bytes are delivered, another loop may close the file. */
 	SCOPED(node) __attribute__((unused)) struct node *node = node_ref(file->node);
+	SCOPED(cap_hold) struct cap_hold hold = { 0 };
+
+	caps_await_bytes(file, request->size, &hold);
+	SCOPED(job_call)
+	__attribute__((unused)) struct job_call call =
+		job_begin_call(file, JOB_READ, request->size);
 
 	do
 		err = read_pinned(file, request, range, &approach);

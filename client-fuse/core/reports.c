@@ -1,5 +1,7 @@
-/* Layouts, status and space: what tools ask a mount. */
+/* Layouts, status, space and accounts: what tools ask a mount. */
+#include "client-fuse/core/accounts.h"
 #include "client-fuse/core/find.h"
+#include "client-fuse/core/flush.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/target.h"
@@ -52,6 +54,7 @@ MAY_WAIT int core_get_layout(struct core *core, const struct caller *caller, uin
 	Sheen__LayoutReport report = SHEEN__LAYOUT_REPORT__INIT;
 	struct attributes attributes;
 
+	request.ino = ino;
 	log_await_node(node);
 
 	int err = node_getattr(node, caller, &attributes);
@@ -206,32 +209,104 @@ MAY_WAIT int core_status(struct core *core, uint32_t first_target, Sheen__Status
 	return 0;
 }
 
-MAY_WAIT int core_statfs(struct core *core, struct statvfs *out)
+static MAY_WAIT int get_space(struct core *core, uint64_t ino, bool ignore_project,
+			      Sheen__GetSpaceReply **out)
 {
 	CORE_ENTER(core);
-	SCOPED(message) Sheen__StatusReply *reply = NULL;
-	Sheen__Status request = SHEEN__STATUS__INIT;
+	Sheen__GetSpace request = SHEEN__GET_SPACE__INIT;
 
-	request.first_target = UINT32_MAX;
+	request.ino = ino;
+	request.ignore_project = ignore_project;
+	return session_call(core, NULL, OP_GET_SPACE, &request, 0, out);
+}
 
-	int err = session_call(core, NULL, OP_STATUS, &request, 0, &reply);
+MAY_WAIT int core_get_space(struct core *core, uint64_t ino, Sheen__GetSpaceReply **out)
+{
+	return get_space(core, ino, false, out);
+}
 
-	if (err || !reply->total || !reply->mdt)
+static MAY_WAIT int statfs_of(struct core *core, uint64_t ino, bool ignore_project,
+			      struct statvfs *out)
+{
+	SCOPED(message) Sheen__GetSpaceReply *reply = NULL;
+	int err = get_space(core, ino, ignore_project, &reply);
+
+	if (err || !reply->space)
 		return err ? err : -EIO;
 
-	const Sheen__Space *data = reply->total, *mdt = reply->mdt;
-	uint64_t used = min_u64(data->used_bytes, data->total_bytes);
+	const Sheen__Space *space = reply->space;
+	uint64_t used = min_u64(space->used_bytes, space->total_bytes);
 
 	*out = (struct statvfs){
 		.f_bsize = STATFS_BLOCK,
 		.f_frsize = STATFS_BLOCK,
-		.f_blocks = data->total_bytes / STATFS_BLOCK,
-		.f_bfree = (data->total_bytes - used) / STATFS_BLOCK,
-		.f_bavail = data->available_bytes / STATFS_BLOCK,
-		.f_files = mdt->used_files + mdt->available_files,
-		.f_ffree = mdt->available_files,
-		.f_favail = mdt->available_files,
+		.f_blocks = space->total_bytes / STATFS_BLOCK,
+		.f_bfree = (space->total_bytes - used) / STATFS_BLOCK,
+		.f_bavail = space->available_bytes / STATFS_BLOCK,
+		.f_files = space->used_files + space->available_files,
+		.f_ffree = space->available_files,
+		.f_favail = space->available_files,
 		.f_namemax = INODE_MAX_NAME,
 	};
 	return 0;
+}
+
+MAY_WAIT int core_statfs(struct core *core, struct statvfs *out)
+{
+	return statfs_of(core, core_root(core), true, out);
+}
+
+MAY_WAIT int core_statfs_at(struct core *core, uint64_t ino, struct statvfs *out)
+{
+	return statfs_of(core, ino, false, out);
+}
+
+MAY_WAIT int core_get_quota(struct core *core, const struct caller *caller,
+			    Sheen__GetQuota *request, Sheen__GetQuotaReply **out)
+{
+	CORE_ENTER(core);
+
+	return session_call(core, caller, OP_GET_QUOTA, request, 0, out);
+}
+
+MAY_WAIT int core_get_totals(struct core *core, const struct caller *caller, uint64_t ino,
+			     Sheen__GetTotalsReply **out)
+{
+	CORE_ENTER(core);
+	Sheen__GetTotals request = SHEEN__GET_TOTALS__INIT;
+
+	request.ino = ino;
+	return session_call(core, caller, OP_GET_TOTALS, &request, 0, out);
+}
+
+MAY_WAIT int core_get_project(struct core *core, const struct caller *caller, uint64_t ino,
+			      Sheen__Project **out)
+{
+	CORE_ENTER(core);
+	SCOPED(node) struct node *node = node_get(core, ino);
+	Sheen__Project project = SHEEN__PROJECT__INIT;
+	struct attributes attributes;
+	int err = node_getattr(node, caller, &attributes);
+
+	if (err)
+		return err;
+	project.id = node->record->project;
+	project.inherit = node->record->inherits_project;
+	*out = message_copy(&project.base);
+	return 0;
+}
+
+MAY_WAIT int core_set_project(struct core *core, const struct caller *caller, uint64_t ino,
+			      Sheen__Project *project)
+{
+	CORE_ENTER(core);
+	SCOPED(node) struct node *node = node_get(core, ino);
+	Sheen__SetProject request = SHEEN__SET_PROJECT__INIT;
+
+	request.ino = ino;
+	request.project = project;
+	/* The MDS must know all that the project gets. */
+	flush_node(node);
+	return node_call(core, caller,
+			 &(struct node_call){ OP_SET_PROJECT, &request, .flags = CALL_ONCE });
 }

@@ -48,6 +48,26 @@ MAY_WAIT bool room_seek(struct room_search *search, struct core *core, uint32_t 
 	return true;
 }
 
+MAY_WAIT bool room_spill(struct node *node, const struct caller *caller, uint64_t offset,
+			 uint64_t object)
+{
+	Sheen__Spill request = SHEEN__SPILL__INIT;
+	uint64_t start;
+	const Sheen__Component *component =
+		layout_component_at(node->record->layout, offset, &start);
+
+	if (component->object != object)
+		return true;
+	request.ino = node->node.key;
+	request.offset = offset;
+	request.object = object;
+	if (!component->pool[0] ||
+	    node_call(node->core, caller,
+		      &(struct node_call){ .opcode = OP_SPILL, .request = &request }))
+		return false;
+	return layout_component_at(node->record->layout, offset, &start)->object != object;
+}
+
 /* Tells whether all that was charged has been answered. */
 static MAY_WAIT bool return_grant(struct target *target, uint64_t limit, uint64_t deadline)
 {

@@ -194,6 +194,12 @@ static MAY_WAIT int search_range(struct core_file *file, struct range *range, bo
 	return 0;
 }
 
+MAY_WAIT int file_skip_data(struct core_file *file, struct range *range)
+{
+	flush_node(file->node);
+	return search_range(file, range, true);
+}
+
 static MAY_WAIT int seek_pinned(struct core_file *file, uint64_t *offset, bool hole)
 {
 	struct node *node = file->node;

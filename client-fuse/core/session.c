@@ -1,8 +1,12 @@
 #include "client-fuse/core/session.h"
 
+#include "client-fuse/core/caps.h"
 #include "client-fuse/core/log.h"
 #include "common/counters.h"
 #include "common/log.h"
+#include "proto/rules.h"
+
+#define CLOSED_VOLUME_POLL (50 * MSEC)
 
 struct open_change {
 	struct list in_core;
@@ -74,6 +78,11 @@ static MAY_WAIT int call_until_answered(struct core *core, const struct caller *
 		err = core_call(core, lane, lane->mds, call);
 		session_note_reach(core, call);
 
+		if (call->answered && err == -EINPROGRESS) {
+			core_pause(core, CLOSED_VOLUME_POLL);
+			continue;
+		}
+
 		bool refused = call->answered && (err == -ERESTART || err == -ESHUTDOWN);
 
 		if (call->answered && !refused && err != -ECANCELED && (err || era == core->era))
@@ -104,6 +113,7 @@ MAY_WAIT int session_call(struct core *core, const struct caller *caller, enum o
 		change.number = ++core->last_change;
 		list_append(&core->open_changes, &change.in_core);
 	}
+	caps_charge(core, caller, rules_subject(opcode, request), CAP_OPERATIONS, 1);
 	*op_context(request) = &context;
 	int err = call_until_answered(core, caller, &call, flags, change.number);
 

@@ -50,7 +50,8 @@ static int try_charge(struct chunk *chunk, uint64_t charge, struct target **lack
 			err = err ? -EHOSTDOWN : 0;
 			continue;
 		}
-		if (!target_has_grant(target, charge)) {
+		if (!target_has_grant(target, charge) ||
+		    (job_must_leave_grant(chunk, target) && transfer_is_writing_parts(target))) {
 			*lacking = target;
 			return -ENOSPC;
 		}
@@ -71,7 +72,7 @@ static MAY_WAIT bool seek_grant(struct node *node, struct target *target, uint64
 	struct core *core = node->core;
 
 	/* Every answer to a write renews it. */
-	if (!target->part_writes.senders) {
+	if (!transfer_is_writing_parts(target)) {
 		target_ask_for_grant(target, charge);
 		if (target_has_grant(target, charge) || target_is_shunned(target))
 			return true;

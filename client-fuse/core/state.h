@@ -69,6 +69,7 @@ struct core {
 	struct tree nodes;
 	uint64_t
 		sequence_floor; /* an older grant may concern an inode since recalled or released */
+	uint64_t halted_at;	/* an older grant gives no right to change anything */
 	struct list releases;
 	bool releasing;
 	uint64_t void_grants;	    /* in a row */
@@ -104,7 +105,15 @@ struct core {
 	size_t read_count;
 	bool reporting_reads;
 
+	/* uses.c */
+	uint64_t grain, opens_noted_at;
+	uint64_t *used_inos; /* each with a reference to its node */
+	size_t used_count, used_capacity;
+	bool reporting_uses;
+
 	struct lock_state *locks;
+	struct quota *quota;
+	struct jobs *jobs;
 
 	/* target.c */
 	struct tree targets;

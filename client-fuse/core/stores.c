@@ -3,8 +3,8 @@
 #include "client-fuse/core/file.h"
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/lease.h"
-#include "client-fuse/core/target.h"
-#include "client-fuse/core/transfer.h"
+#include "client-fuse/core/room.h"
+#include "client-fuse/core/rows.h"
 #include "common/log.h"
 #include "common/stripe.h"
 
@@ -55,9 +55,7 @@ static MAY_WAIT int fetch_place(struct node *node, const struct caller *caller, 
 
 	SCOPED(chunk) struct chunk *chunk = chunk_new(node, caller, range, place, buf);
 
-	chunk->state = CHUNK_LOADING;
-	chunk->target = target_get(node->core, place->target);
-	transfer_queue(chunk);
+	chunk_load(chunk);
 	while (chunk->state == CHUNK_LOADING)
 		waitq_wait(&node->changed, NEVER);
 	if (!chunk->err)
@@ -74,13 +72,14 @@ static MAY_WAIT int fetch(struct node *node, const struct caller *caller, struct
 	for (uint64_t counter = node->core->write_counter;
 	     is_being_written(node, range, counter);) {
 		flush_seal(node);
+		rows_release(node, false);
 		waitq_wait(&node->changed, NEVER);
 	}
 	while (range.start < range.end && !err) {
 		struct place place = cache_locate(node, range.start);
 		struct range part = { range.start, min_u64(range.end, range.start + place.length) };
 
-		if (place.target)
+		if (place_has_objects(&place))
 			err = fetch_place(node, caller, part, &place, out);
 		else
 			memset(out, 0, size_of(part));
@@ -128,8 +127,10 @@ static MAY_WAIT int merge(struct core_file *file, struct stores *stores, uint8_t
 }
 
 static MAY_WAIT int write_range(struct core_file *file, const struct pin *pin, struct range range,
-				const uint8_t *data, struct buf *buf)
+				const uint8_t *data, struct buf *buf, uint64_t *refused_at)
 {
+	int refusal = 0;
+
 	while (range.start < range.end) {
 		ssize_t done = file_write(file, pin,
 					  &(struct write_request){ .offset = range.start,
@@ -139,20 +140,27 @@ static MAY_WAIT int write_range(struct core_file *file, const struct pin *pin, s
 								   .cached = true,
 								   .mapped = true });
 
-		if (done == -ENOSPC)
-			log_error("stores to inode %" PRIu64 " at %" PRIu64
-				  " are lost, for their OST is full",
-				  file->node->node.key, range.start);
+		*refused_at = range.start;
+		/* The pages after a hole may need no room. */
+		if (done == -EDQUOT) {
+			if (!refusal)
+				log_error("stores to holes of inode %" PRIu64 " from %" PRIu64
+					  " on are lost, for a quota is used up",
+					  file->node->node.key, range.start);
+			refusal = -EDQUOT;
+			done = (ssize_t)min_u64(size_of(range),
+						USAGE_BLOCK - range.start % USAGE_BLOCK);
+		}
 		if (done < 0)
 			return (int)done;
 		range.start += done;
 		data += done;
 	}
-	return 0;
+	return refusal;
 }
 
 static MAY_WAIT int write_pinned(struct core_file *file, const struct pin *pin,
-				 struct stores *stores)
+				 struct stores *stores, uint64_t *refused_at)
 {
 	SCOPED(heap) uint8_t *merged = stores->unchanged ? xmalloc(size_of(stores->range)) : NULL;
 	SCOPED(ranges) struct ranges parts = { 0 };
@@ -169,7 +177,7 @@ static MAY_WAIT int write_pinned(struct core_file *file, const struct pin *pin,
 	for (size_t i = 0; i < parts.count && !err; i++)
 		err = write_range(file, pin, parts.at[i],
 				  data + (parts.at[i].start - stores->range.start),
-				  merged ? NULL : stores->buf);
+				  merged ? NULL : stores->buf, refused_at);
 	return err;
 }
 
@@ -192,12 +200,30 @@ static int lose_stores(struct node *node, struct stores *stores)
 	return -EIO;
 }
 
+/* Gives up the pin, and so first notes which bytes others may change meanwhile. */
+static MAY_WAIT bool spill(struct core_file *file, struct pin *pin, struct stores *stores,
+			   uint64_t offset)
+{
+	SCOPED(heap) uint8_t *known = stores->unchanged;
+	uint64_t object = cache_locate(file->node, offset).object;
+
+	stores->unchanged = NULL;
+	compare_with_file(file, stores);
+	if (!stores->unchanged)
+		stores->unchanged = xcalloc(size_of(stores->range), 1);
+	for (size_t i = 0; known && i < size_of(stores->range); i++)
+		stores->unchanged[i] |= known[i];
+	pin_cleanup(pin);
+	return object && room_spill(file->node, &file->caller, offset, object);
+}
+
 static MAY_WAIT int pin_and_write(struct core_file *file, struct stores *stores)
 {
 	struct node *node = file->node;
 	struct core *core = node->core;
 	SCOPED(pin) struct pin pin = { 0 };
 	uint64_t client = core->client; /* 0 until an eviction has dropped every page */
+	uint64_t refused_at = 0;
 	int err = 0;
 
 	if (may_pin_now(node, stores->range))
@@ -212,12 +238,21 @@ static MAY_WAIT int pin_and_write(struct core_file *file, struct stores *stores)
 	if (!client || client != core->client)
 		return lose_stores(node, stores);
 	if (!err)
-		err = flush_throttle(node, size_of(stores->range));
-	if (!err && !pin.node)
-		err = lease_pin(&pin, node, &file->caller, stores->range, true);
-	if (client != core->client)
-		return lose_stores(node, stores);
-	return err ? err : write_pinned(file, &pin, stores);
+		err = flush_throttle(file, size_of(stores->range));
+	do {
+		if (!err && !pin.node)
+			err = lease_pin(&pin, node, &file->caller, stores->range, true);
+		if (client != core->client)
+			return lose_stores(node, stores);
+		if (!err)
+			err = write_pinned(file, &pin, stores, &refused_at);
+		if (err != -ENOSPC || !pin.node)
+			return err;
+		err = 0;
+	} while (spill(file, &pin, stores, refused_at));
+	log_error("stores to inode %" PRIu64 " at %" PRIu64 " are lost, for their OST is full",
+		  node->node.key, refused_at);
+	return -ENOSPC;
 }
 
 MAY_WAIT int core_write_back(struct core_file *file, struct stores *stores)

@@ -13,13 +13,6 @@
 #define FIRST_GRANT (8 * MIB)
 #define LARGEST_GRANT TIB
 
-static void init_channel(struct channel *channel, struct target *target, bool write)
-{
-	*channel = (struct channel){ .target = target, .write = write };
-	list_init(&channel->queue);
-	waitq_init(&channel->filled);
-}
-
 struct target *target_get(struct core *core, uint32_t id)
 {
 	struct target *target = tree_item(tree_find(&core->targets, id, 0), struct target, node);
@@ -29,10 +22,7 @@ struct target *target_get(struct core *core, uint32_t id)
 	target = xcalloc(1, sizeof(*target));
 	target->node.key = id;
 	target->core = core;
-	init_channel(&target->reads, target, false);
-	init_channel(&target->writes, target, true);
-	init_channel(&target->part_reads, target, false);
-	init_channel(&target->part_writes, target, true);
+	list_init(&target->channels);
 	tree_insert(&core->targets, &target->node);
 	return target;
 }

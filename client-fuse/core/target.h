@@ -2,11 +2,18 @@
 #pragma once
 
 #include "client-fuse/core/state.h"
+#include "common/flows.h"
 
-/* Chunks that wait for a call, and the fibers that are making calls. */
+/*
+ * Chunks that wait for a call, and the fibers that are making calls. Each job has its own, for as
+ * long as it has either, so that it is the OST which decides between jobs.
+ */
 struct channel {
+	struct list in_target;
 	struct target *target;
+	struct flow_name job;
 	bool write;
+	bool parts; /* they give up where others wait */
 	struct list queue;
 	uint64_t queued; /* bytes */
 	unsigned senders;
@@ -21,9 +28,7 @@ struct target {
 	uint32_t index;
 	struct nid_list *nids;
 	uint64_t nids_version, looked_up_at;
-	struct channel reads, writes;
-	/* Parts have their own, for they give up where others wait. */
-	struct channel part_reads, part_writes;
+	struct list channels;
 	/* While it is shunned, parts do not try it, and probes do. */
 	bool shunned, probing;
 	uint64_t shunned_since, probed_at, slow_until;

@@ -1,5 +1,6 @@
 #include "client-fuse/core/transfer.h"
 
+#include "client-fuse/core/caps.h"
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/room.h"
 #include "client-fuse/core/target.h"
@@ -8,8 +9,11 @@
 #include "common/fault.h"
 #include "common/log.h"
 #include "common/target.h"
+#include "proto/volume.h"
 
 #define MAX_CHUNKS 128
+/* Past so many channels to one OST, further jobs share one of each kind. */
+#define MAX_CHANNELS 64
 /* Writes of less than client.rpc_size that may run at once on an OST. */
 #define PARTIAL_WRITES 2
 /* Bytes may be damaged on the way, so a bad checksum is tried this often. */
@@ -34,6 +38,7 @@ static bool may_share_call(const struct chunk *a, const struct chunk *b)
 		return false;
 	return a->client == b->client && a->lent == b->lent && !a->charge == !b->charge &&
 	       a->impatient == b->impatient && a->caller.uid == b->caller.uid &&
+	       volume_of(a->place.object) == volume_of(b->place.object) &&
 	       !strcmp(a->caller.job, b->caller.job);
 }
 
@@ -398,14 +403,29 @@ static uint64_t lingers_until(const struct channel *channel)
 		       : 0;
 }
 
-void transfer_hurry(struct target *target)
+static void hurry(struct channel *channel)
 {
-	struct chunk *first = list_first(&target->writes.queue, struct chunk, in_queue);
+	struct chunk *first = list_first(&channel->queue, struct chunk, in_queue);
 
 	/* The others go with it, or else fill a call. */
 	if (first)
 		first->lingers_until = 0;
-	waitq_wake_all(&target->writes.filled);
+	waitq_wake_all(&channel->filled);
+}
+
+void transfer_hurry(struct target *target)
+{
+	list_for_each(channel, &target->channels, struct channel, in_target)
+		if (channel->write && !channel->parts)
+			hurry(channel);
+}
+
+bool transfer_is_writing_parts(struct target *target)
+{
+	list_for_each(channel, &target->channels, struct channel, in_target)
+		if (channel->write && channel->parts)
+			return true;
+	return false;
 }
 
 static void send_queue(void *arg)
@@ -437,19 +457,52 @@ static void send_queue(void *arg)
 	}
 	channel->senders--;
 	start_sender(channel);
+	if (!channel->senders) {
+		list_remove(&channel->in_target);
+		free(channel);
+	}
+}
+
+static struct channel *channel_for(const struct chunk *chunk)
+{
+	struct channel wanted = { .target = chunk->target,
+				  .job = flow_name(chunk->caller.uid, chunk->caller.job,
+						   volume_of(chunk->place.object), false),
+				  .write = chunk->state == CHUNK_DIRTY,
+				  .parts = chunk->ended != NULL };
+	struct channel *alike = NULL;
+	size_t count = 0;
+
+	list_for_each(channel, &wanted.target->channels, struct channel, in_target) {
+		count++;
+		if (channel->write != wanted.write || channel->parts != wanted.parts)
+			continue;
+		if (flow_name_equals(&channel->job, &wanted.job))
+			return channel;
+		alike = channel;
+	}
+	if (alike && count >= MAX_CHANNELS)
+		return alike;
+
+	struct channel *channel = xmemdup(&wanted, sizeof(wanted));
+
+	list_init(&channel->queue);
+	waitq_init(&channel->filled);
+	list_append(&wanted.target->channels, &channel->in_target);
+	return channel;
 }
 
 void transfer_queue(struct chunk *chunk)
 {
-	struct target *target = chunk->target;
-	struct channel *channel = chunk->state == CHUNK_DIRTY ? &target->writes : &target->reads;
+	struct channel *channel = channel_for(chunk);
 
-	if (chunk->ended)
-		channel = channel->write ? &target->part_writes : &target->part_reads;
+	if (!channel->write)
+		caps_charge(chunk->node->core, &chunk->caller, chunk->node->node.key, CAP_BYTES,
+			    chunk->length);
 	node_ref(chunk->node);
 	list_append(&channel->queue, &chunk_get(chunk)->in_queue);
 	channel->queued += chunk->length;
-	if (channel == &target->writes && (!chunk->lingers_until || !lingers_until(channel)))
-		transfer_hurry(target);
+	if (channel->write && !channel->parts && (!chunk->lingers_until || !lingers_until(channel)))
+		hurry(channel);
 	start_sender(channel);
 }

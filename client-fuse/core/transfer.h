@@ -1,6 +1,6 @@
 /*
- * Moves chunks to and from their OSTs. Each OST has up to client.rpcs_in_flight calls running in
- * each direction, and each call takes what has queued up, of any files, to client.rpc_size.
+ * Moves chunks to and from their OSTs. Each job has up to client.rpcs_in_flight calls running on an
+ * OST in each direction, and each call takes what has queued up, of any files, to client.rpc_size.
  */
 #pragma once
 
@@ -14,3 +14,4 @@
 void transfer_queue(struct chunk *chunk);
 /* Has the writes that are queued for @target leave without waiting for more. */
 void transfer_hurry(struct target *target);
+bool transfer_is_writing_parts(struct target *target);

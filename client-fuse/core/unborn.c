@@ -30,11 +30,11 @@ static uint32_t take_turn(struct offer *offer)
 
 static void fetch_root(void *arg)
 {
-	struct core *core = arg;
+	struct core *core = ((struct node *)arg)->core;
 	struct attributes attributes;
 
 	CORE_ENTER(core);
-	SCOPED(node) struct node *root = node_get(core, INODE_ROOT);
+	SCOPED(node) struct node *root = arg;
 
 	node_getattr(root, NULL, &attributes);
 	core_pause(core, OFFER_LIFETIME);
@@ -45,11 +45,12 @@ static void fetch_root(void *arg)
 static uint64_t first_unit(const struct node *dir)
 {
 	struct core *core = dir->core;
-	const struct node *source = dir->record->layout ? dir : node_find(core, INODE_ROOT);
+	uint64_t root = volume_root(volume_of(dir->node.key));
+	const struct node *source = dir->record->layout ? dir : node_find(core, root);
 
 	if (!source || !source->attributes) {
 		if (!core->offer.fetching_root)
-			fiber_spawn(fetch_root, core);
+			fiber_spawn(fetch_root, node_get(core, root));
 		core->offer.fetching_root = true;
 		return 0;
 	}

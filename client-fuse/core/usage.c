@@ -88,5 +88,6 @@ void usage_free(struct node *node)
 	while (node->usage.objects)
 		free(take_first(&node->usage));
 	node->usage.committed = node->usage.touched;
+	node->usage.settled = node->usage.paid;
 	node->usage.touched_to = 0;
 }

@@ -20,6 +20,8 @@ struct usage {
 	/* Running totals of the bytes in the blocks that writes have touched. */
 	uint64_t touched, committed;
 	uint64_t touched_to; /* where the last write's blocks end */
+	/* Running totals of what quota.c has paid for its writes, and of those committed. */
+	uint64_t paid, settled;
 };
 
 /* The bytes that the inode counts. */

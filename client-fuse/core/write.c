@@ -1,10 +1,12 @@
 /* Accepting writes. */
+#include "client-fuse/core/caps.h"
 #include "client-fuse/core/file.h"
 #include "client-fuse/core/flush.h"
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/privileges.h"
 #include "client-fuse/core/promise.h"
+#include "client-fuse/core/quota.h"
 #include "client-fuse/core/room.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/spread.h"
@@ -28,6 +30,7 @@ struct writing {
 	const struct pin *pin;
 	const uint8_t *data; /* what is left to accept */
 	struct range range;
+	uint64_t refused; /* the object that had no room for it, or 0 */
 };
 
 static MAY_WAIT int locate(struct writing *writing, struct place *place)
@@ -125,7 +128,7 @@ static MAY_WAIT void try_to_charge(struct writing *writing, struct chunk *chunk)
 	uint64_t charge = op_piece_charge(chunk->length);
 
 	while (lease_pin_holds(writing->pin) && !core->stopping) {
-		if (target_charge(target, charge)) {
+		if (!job_must_leave_grant(chunk, target) && target_charge(target, charge)) {
 			chunk->charge = charge;
 			return;
 		}
@@ -225,6 +228,8 @@ static MAY_WAIT ssize_t write_chunk(struct writing *writing)
 	do
 		done = offer_chunk(writing, &place);
 	while (done == -ENOSPC && !place.protected && room_seek(&search, core, place.target));
+	if (done == -ENOSPC)
+		writing->refused = place.object;
 	return done;
 }
 
@@ -237,8 +242,11 @@ static MAY_WAIT ssize_t write_pinned(struct writing *writing)
 {
 	struct core_file *file = writing->file;
 	uint64_t start = writing->range.start;
-	ssize_t done = 0;
+	SCOPED(spending) struct spending spending = { 0 };
+	ssize_t done = quota_spend(&spending, file, writing->pin->client, &writing->range);
 
+	if (done)
+		return done;
 	file->node->user_cached |= writing->request->cached;
 	while (writing->range.start < writing->range.end) {
 		done = is_copied(writing->request) ? (ssize_t)grow_tail(writing) : 0;
@@ -248,6 +256,7 @@ static MAY_WAIT ssize_t write_pinned(struct writing *writing)
 			break;
 		file->run = done + (writing->range.start == file->next_write ? file->run : 0);
 		file->written += done;
+		caps_charge(file->node->core, &file->caller, file->node->node.key, CAP_BYTES, done);
 		writing->data += done;
 		usage_note_write(file->node, (struct range){ writing->range.start,
 							     writing->range.start + done });
@@ -257,8 +266,8 @@ static MAY_WAIT ssize_t write_pinned(struct writing *writing)
 	return writing->range.start > start ? (ssize_t)(writing->range.start - start) : done;
 }
 
-MAY_WAIT ssize_t file_write(struct core_file *file, const struct pin *pin,
-			    const struct write_request *request)
+static MAY_WAIT ssize_t accept_bytes(struct core_file *file, const struct pin *pin,
+				     const struct write_request *request, uint64_t *refused)
 {
 	struct core *core = file->node->core;
 	struct writing writing = { file,
@@ -266,7 +275,8 @@ MAY_WAIT ssize_t file_write(struct core_file *file, const struct pin *pin,
 				   pin,
 				   request->data,
 				   { request->offset, min_u64(request->offset + request->size,
-							      STRIPE_MAX_FILE_SIZE) } };
+							      STRIPE_MAX_FILE_SIZE) },
+				   0 };
 
 	if (file->lost_locks)
 		return -EIO;
@@ -282,7 +292,16 @@ MAY_WAIT ssize_t file_write(struct core_file *file, const struct pin *pin,
 
 	if (!--core->accepting && core->draining)
 		waitq_wake_all(&core->cleaned);
+	*refused = writing.refused;
 	return done;
+}
+
+MAY_WAIT ssize_t file_write(struct core_file *file, const struct pin *pin,
+			    const struct write_request *request)
+{
+	uint64_t refused;
+
+	return accept_bytes(file, pin, request, &refused);
 }
 
 static void place_append(struct node *node, struct write_request *request)
@@ -300,7 +319,8 @@ static void place_append(struct node *node, struct write_request *request)
 	stores_note_append(node, request->offset);
 }
 
-static MAY_WAIT ssize_t pin_and_write(struct core_file *file, struct write_request *request)
+static MAY_WAIT ssize_t pin_and_write(struct core_file *file, struct write_request *request,
+				      bool resumed, uint64_t *refused)
 {
 	SCOPED(pin) struct pin pin = { 0 };
 	struct range wanted = { request->offset, request->offset + request->size };
@@ -311,9 +331,32 @@ static MAY_WAIT ssize_t pin_and_write(struct core_file *file, struct write_reque
 		return err;
 	if (request->abandoned && *request->abandoned)
 		return -ECANCELED;
-	if (request->append)
+	/* Another node has appended meanwhile, so this one stays short. */
+	if (request->append && resumed && request->offset != node_size(file->node))
+		return -ENOSPC;
+	if (request->append && !resumed)
 		place_append(file->node, request);
-	return file_write(file, &pin, request);
+	return accept_bytes(file, &pin, request, refused);
+}
+
+/* Goes on in another pool if this one is full, and the policy names one. */
+static MAY_WAIT ssize_t write_or_spill(struct core_file *file, struct write_request *request)
+{
+	struct write_request rest = *request;
+
+	for (size_t total = 0;;) {
+		uint64_t refused = 0;
+		ssize_t done = pin_and_write(file, &rest, total > 0, &refused);
+		size_t taken = done > 0 ? done : 0;
+
+		request->offset = rest.offset - total;
+		total += taken;
+		rest.offset += taken;
+		rest.data = (const uint8_t *)rest.data + taken;
+		rest.size -= taken;
+		if (!refused || !room_spill(file->node, &file->caller, rest.offset, refused))
+			return total ? (ssize_t)total : done;
+	}
 }
 
 static MAY_WAIT void mend_user_cache(struct node *node, struct write_request *request, size_t done)
@@ -345,14 +388,21 @@ MAY_WAIT ssize_t core_write(struct core_file *file, struct write_request *reques
 		return 0;
 
 	CORE_ENTER(node->core);
-	ssize_t done = flush_throttle(node, request->size);
+	SCOPED(cap_hold) struct cap_hold hold = { 0 };
+
+	if (!request->paid)
+		caps_await_bytes(file, request->size, &hold);
+	SCOPED(job_call)
+	__attribute__((unused)) struct job_call call =
+		job_begin_call(file, JOB_DIRTY, request->size);
+	ssize_t done = flush_throttle(file, request->size);
 
 	if (done)
 		return done;
 
 	if (request->append)
 		mutex_lock(&node->resizing);
-	done = pin_and_write(file, request);
+	done = write_or_spill(file, request);
 	if (request->append)
 		mutex_unlock(&node->resizing);
 

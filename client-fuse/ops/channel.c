@@ -6,7 +6,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "client-fuse/core/caps.h"
 #include "client-fuse/core/locks.h"
+#include "client-fuse/ops/caller.h"
 #include "client-fuse/ops/deserters.h"
 #include "client-fuse/ops/locks.h"
 #include "client-fuse/ops/rights.h"
@@ -56,6 +58,9 @@ struct request {
 static _Thread_local int reply_fd = -1;
 static _Thread_local const struct request *dispatching;
 static _Thread_local struct channel_reader *own_reader;
+
+/* Bytes of the pool that requests have. */
+static _Atomic uint64_t payloads_kept;
 
 static const struct fuse_in_header *header_of(const struct request *request)
 {
@@ -136,7 +141,9 @@ void channel_init(void *userdata, struct fuse_conn_info *connection)
 	ops_want_acls(connection);
 	connection->max_write = CORE_MAX_IO;
 	connection->max_background = BACKGROUND_REQUESTS;
-	connection->congestion_threshold = BACKGROUND_REQUESTS;
+	/* From here on the kernel reads no further ahead, so one job's streams leave others room.
+	 */
+	connection->congestion_threshold = BACKGROUND_REQUESTS / 4;
 	connection->time_gran = 1;
 }
 
@@ -229,12 +236,46 @@ static MAY_WAIT bool await_joining(struct mount *mount, uint32_t opcode)
 	return mount->joined;
 }
 
+/* Closing, syncing and unlocking are not among these, since others may be waiting for them. */
+static bool is_operation(uint32_t opcode)
+{
+	static const bool operations[] = {
+		[FUSE_LOOKUP] = true,  [FUSE_GETATTR] = true,	  [FUSE_SETATTR] = true,
+		[FUSE_SYMLINK] = true, [FUSE_MKNOD] = true,	  [FUSE_MKDIR] = true,
+		[FUSE_UNLINK] = true,  [FUSE_RMDIR] = true,	  [FUSE_RENAME] = true,
+		[FUSE_RENAME2] = true, [FUSE_LINK] = true,	  [FUSE_OPEN] = true,
+		[FUSE_CREATE] = true,  [FUSE_SETXATTR] = true,	  [FUSE_REMOVEXATTR] = true,
+		[FUSE_READDIR] = true, [FUSE_READDIRPLUS] = true, [FUSE_FALLOCATE] = true,
+	};
+
+	return opcode < ARRAY_SIZE(operations) && operations[opcode];
+}
+
+/* Before its handler, which may take what a recall needs. */
+static MAY_WAIT void keep_to_caps(struct mount *mount, const struct fuse_in_header *header,
+				  struct cap_hold *hold)
+{
+	if (!caps_exist(mount->core) || !is_operation(header->opcode))
+		return;
+	/* The kernel writes none of the file's pages back meanwhile, which a recall may need. */
+	if (header->opcode == FUSE_SETATTR &&
+	    (((const struct fuse_setattr_in *)(header + 1))->valid & FATTR_SIZE))
+		return;
+
+	struct fuse_ctx context = { header->uid, header->gid, (pid_t)header->pid, 0 };
+	struct caller caller = caller_of_process(
+		mount, &context, header->opcode == FUSE_OPEN || header->opcode == FUSE_CREATE);
+
+	core_begin_operation(mount->core, &caller, ino_from_kernel(mount, header->nodeid), hold);
+}
+
 static void dispatch(void *arg)
 {
 	SCOPED(heap) struct request *request = arg;
 	struct mount *mount = request->reader->mount;
 	struct fuse_buf buf = { .mem = request->bytes, .size = request->size };
 	struct attendance attendance;
+	struct cap_hold hold = { 0 };
 
 	if (request->sort == CHANNEL_LOCK_WAITS) {
 		monitor_enter(&mount->monitor);
@@ -246,14 +287,19 @@ static void dispatch(void *arg)
 		await_joining(mount, header_of(request)->opcode) &&
 		rights_admit(mount, (struct fuse_in_header *)request->bytes, request->reader->fd);
 
+	if (serving)
+		keep_to_caps(mount, header_of(request), &hold);
 	dispatching = request;
 	if (header_of(request)->opcode == FUSE_INTERRUPT)
 		interrupt_wait(mount, arguments_of(request));
 	else if (serving)
 		fuse_session_process_buf(mount->session, &buf);
 	dispatching = NULL;
+	core_end_operation(&hold);
 	deserters_end(&attendance);
 	unlist_request(mount, request);
+	if (request->payload)
+		payloads_kept -= CORE_MAX_IO;
 	buf_put(request->payload);
 	end_fiber(request->reader);
 }
@@ -283,7 +329,8 @@ static int take_in(struct channel_reader *reader)
 
 	size_t size = got;
 	bool keep = reader->payload && head.header.opcode == FUSE_WRITE &&
-		    size >= HEAD_SIZE + KEEP_WRITES_FROM;
+		    size >= HEAD_SIZE + KEEP_WRITES_FROM &&
+		    payloads_kept < buf_pool_size(reader->mount->pool) / 4;
 	size_t copied = keep ? HEAD_SIZE : size;
 	struct request *request = xmalloc(sizeof(*request) + copied);
 
@@ -293,8 +340,10 @@ static int take_in(struct channel_reader *reader)
 	memcpy(request->bytes, &head, min_u64(copied, HEAD_SIZE));
 	if (copied > HEAD_SIZE)
 		memcpy(request->bytes + HEAD_SIZE, rest, copied - HEAD_SIZE);
-	if (keep)
+	if (keep) {
 		reader->payload = NULL;
+		payloads_kept += CORE_MAX_IO;
+	}
 	counter_add(client_kernel_requests, 1);
 	list_request(reader->mount, request);
 	reader->fibers++;

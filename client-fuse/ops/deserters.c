@@ -331,3 +331,17 @@ MAY_WAIT void deserters_end(struct attendance *request)
 	waitq_wake_all(&mount->deserted_ended);
 	monitor_leave(&mount->monitor);
 }
+
+bool deserters_include_caller(void *arg)
+{
+	struct mount *mount = arg;
+	bool found = false;
+
+	if (!mount->deserted_count)
+		return false;
+	monitor_enter(&mount->monitor);
+	list_for_each(request, &mount->deserted, struct attendance, link)
+		found |= request->fiber == fiber_current();
+	monitor_leave(&mount->monitor);
+	return found;
+}

@@ -42,5 +42,8 @@ MAY_WAIT void deserters_begin(struct deserters *loop, struct attendance *request
 			      const struct fuse_in_header *header);
 MAY_WAIT void deserters_end(struct attendance *request);
 
+/* For core_hooks. */
+bool deserters_include_caller(void *mount);
+
 /* For a write or a change of attributes, once it has said which pages it may have locked. */
 MAY_WAIT void deserters_follow_changes(struct mount *mount, uint64_t ino);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "client-fuse/core/accounts.h"
 #include "client-fuse/core/locks.h"
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/kernel_cache.h"
@@ -41,6 +42,13 @@ static MAY_WAIT ssize_t write_piece(void *mount, struct core_file *to, struct wr
 	return core_write(to, piece);
 }
 
+static MAY_WAIT int await_room(struct core_file *file, struct range range)
+{
+	int err = core_await_quota(file, range);
+
+	return err ? err : core_await_space(file, range);
+}
+
 static void op_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset, off_t length,
 			 struct fuse_file_info *info)
 {
@@ -56,7 +64,7 @@ static void op_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset,
 	if (action && action != FALLOC_FL_PUNCH_HOLE && action != FALLOC_FL_ZERO_RANGE)
 		err = -EOPNOTSUPP;
 	else if (action != FALLOC_FL_PUNCH_HOLE)
-		err = core_await_space(file, allocation.range);
+		err = await_room(file, allocation.range);
 	if (!err)
 		err = allocation.punch ? punch(mount_of(req), ino, file, &allocation)
 				       : core_allocate(file, &allocation);

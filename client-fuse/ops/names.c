@@ -9,6 +9,7 @@
 struct fuse_entry_param entry_for(const struct mount *mount, const struct attributes *attributes)
 {
 	return (struct fuse_entry_param){ .ino = ino_for_kernel(mount, attributes->stat.st_ino),
+					  .generation = attributes->life,
 					  .attr = attributes->stat };
 }
 

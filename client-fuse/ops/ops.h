@@ -20,6 +20,7 @@
 struct known_job {
 	pid_t pid;
 	uint64_t until;
+	bool hasty; /* it may have been read just before the process ran another program */
 	char name[CORE_MAX_JOB];
 };
 
@@ -60,6 +61,7 @@ struct mount {
 
 	/* caller.c */
 	struct known_job jobs[JOB_CACHE_SIZE];
+	uint64_t next_hasty_search;
 };
 
 static inline struct mount *mount_of(fuse_req_t req)

@@ -3,9 +3,11 @@
 #include <linux/capability.h>
 #include <unistd.h>
 
+#include "client-fuse/core/accounts.h"
 #include "client-fuse/core/disk.h"
 #include "client-fuse/core/find.h"
 #include "client-fuse/core/rails.h"
+#include "client-fuse/ops/accounts.h"
 #include "client-fuse/ops/credentials.h"
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/locks.h"
@@ -18,8 +20,9 @@
 
 static void op_statfs(fuse_req_t req, fuse_ino_t ino)
 {
+	struct mount *mount = mount_of(req);
 	struct statvfs space;
-	int err = core_statfs(mount_of(req)->core, &space);
+	int err = core_statfs_at(mount->core, ino_from_kernel(mount, ino), &space);
 
 	if (err)
 		fuse_reply_err(req, -err);
@@ -82,7 +85,7 @@ static MAY_WAIT int make_report(fuse_req_t req, fuse_ino_t ino, const char *name
 	if (!strcmp(name, MOUNT_XATTR_ADMIN))
 		return report_admin(mount->config, &caller, report);
 	if (strcmp(name, MOUNT_XATTR_COUNTERS) != 0)
-		return -EOPNOTSUPP;
+		return accounts_report(req, ino_from_kernel(mount, ino), name, report);
 	*report = report_counters();
 	return 0;
 }
@@ -105,6 +108,8 @@ MAY_WAIT int reports_set(fuse_req_t req, fuse_ino_t ino, const char *name,
 	struct caller caller = caller_of(req, true);
 	SCOPED(message) Sheen__Layout *layout = NULL;
 
+	if (!strcmp(name, MOUNT_XATTR_PROJECT))
+		return accounts_set_project(req, ino_from_kernel(mount, ino), value);
 	if (strcmp(name, MOUNT_XATTR_LAYOUT) != 0)
 		return -EOPNOTSUPP;
 	if (value && !(layout = sheen__layout__unpack(NULL, value->len, value->data)))

@@ -1,4 +1,5 @@
 /* One read or write of any length, in steps that run at once, and in step with the kernel. */
+#include "client-fuse/core/caps.h"
 #include "client-fuse/core/direct.h"
 #include "client-fuse/core/extents.h"
 #include "client-fuse/core/locks.h"
@@ -35,13 +36,21 @@ static MAY_WAIT ssize_t write_step(const struct move *move, struct range range, 
 					 .lent = move->memory,
 					 .abandoned = &move->ring->closing,
 					 .append = item->append,
+					 .paid = true,
 					 .writer = &writer };
 	SCOPED(page_lock) struct page_lock lock = { 0 };
+	struct cap_hold hold = { .abandoned = &move->ring->closing };
+	ssize_t done = -ECANCELED;
 
-	kernel_cache_write_around(&lock, mount, ino, &request);
-	deserters_follow_changes(mount, ino);
-	ssize_t done = core_write(move->file, &request);
-	kernel_cache_unlock_pages(&lock, false);
+	/* First, since stores to these bytes give way to the write from when it is announced. */
+	core_begin_write(move->file, request.size, &hold);
+	if (!move->ring->closing) {
+		kernel_cache_write_around(&lock, mount, ino, &request);
+		deserters_follow_changes(mount, ino);
+		done = core_write(move->file, &request);
+		kernel_cache_unlock_pages(&lock, false);
+	}
+	core_end_operation(&hold);
 	return done;
 }
 

@@ -25,6 +25,7 @@ struct rings *rings_create(struct mount *mount)
 	rings->mount = mount;
 	rings->most_bytes = (uint64_t)machine.totalram * machine.mem_unit / 2;
 	monitor_init(&rings->monitor);
+	flows_init(&rings->jobs, sizeof(struct ring_job));
 	waitq_init(&rings->ended);
 
 	/* Processes' buffers count as this daemon's memory too, and must not get it killed. */
@@ -67,6 +68,7 @@ MAY_WAIT void rings_await(struct rings *rings)
 
 void rings_destroy(struct rings *rings)
 {
+	flows_cleanup(&rings->jobs);
 	free(rings->loops);
 	free(rings);
 }
@@ -238,6 +240,7 @@ MAY_WAIT void rings_end(struct user_ring *ring)
 
 	monitor_enter(&rings->monitor);
 	dismiss_ring(rings, ring->user);
+	ring->job->flow.pins--;
 	ring->ended = true;
 	waitq_wake_all(&ring->changed);
 	put_ring(ring);
@@ -288,6 +291,9 @@ static MAY_WAIT int open_ring(fuse_req_t req, struct handle *directory, struct r
 	    (call->count & (call->count - 1)) || call->flags)
 		return -EINVAL;
 	SCOPED(heap) struct user_ring *ring = new_ring(rings, call);
+	struct caller caller = caller_of(req, true);
+	struct flow_name job = flow_name(caller.uid, caller.job, 0, false);
+
 	monitor_enter(&rings->monitor);
 	ring->user = admit_ring(rings, fuse_req_ctx(req)->uid);
 	monitor_leave(&rings->monitor);
@@ -299,7 +305,9 @@ static MAY_WAIT int open_ring(fuse_req_t req, struct handle *directory, struct r
 	if (!err) {
 		ring->memory = (struct ring_memory *)ring->shared->memory.base;
 		monitor_enter(&rings->monitor);
+		ring->job = flows_get(&rings->jobs, &job);
 		err = publish_ring(ring, directory);
+		ring->job->flow.pins += !err;
 		monitor_leave(&rings->monitor);
 		if (!err) {
 			ring = NULL;

@@ -15,11 +15,14 @@ unsigned shares_for(uint64_t bytes)
 
 static bool try_to_take(struct user_ring *ring, unsigned shares)
 {
+	size_t leeway = ring->job->shares + shares <= RING_SHARES ? 2 : 1;
+
 	if (ring->shares && (ring->shares + shares > RING_SHARES ||
-			     ring->user->used.shares + shares > USER_SHARES ||
-			     ring->rings->used.shares + shares > MOUNT_SHARES))
+			     ring->user->used.shares + shares > leeway * USER_SHARES ||
+			     ring->rings->used.shares + shares > leeway * MOUNT_SHARES))
 		return false;
 	ring->shares += shares;
+	ring->job->shares += shares;
 	ring->user->used.shares += shares;
 	ring->rings->used.shares += shares;
 	return true;
@@ -39,6 +42,7 @@ void shares_return(struct user_ring *ring, unsigned shares)
 
 	monitor_enter(&rings->monitor);
 	ring->shares -= shares;
+	ring->job->shares -= shares;
 	ring->user->used.shares -= shares;
 	rings->used.shares -= shares;
 	waitq_wake_all(&ring->changed);

@@ -4,11 +4,13 @@
  * A process may cost others only so much. Each user has a bound on rings, buffers and mapped bytes.
  * And every step that is in flight takes a share, by its size, of what its ring, its user and the
  * mount may have: which bounds both the fibers and the bytes that queue before others' reads.
+ * A job that has few shares may go past the last two, so that other jobs' rings cannot keep it out.
  */
 #pragma once
 
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/rings/rings.h"
+#include "common/flows.h"
 #include "common/loop.h"
 #include "common/tree.h"
 #include "proto/ring.h"
@@ -23,6 +25,7 @@ struct rings {
 	struct monitor monitor;
 	struct tree open; /* by token */
 	struct tree users;
+	struct flows jobs;
 	struct allowance used;
 	uint64_t most_bytes; /* for one user */
 	struct loop **loops;
@@ -34,6 +37,11 @@ struct rings {
 struct ring_user {
 	struct tree_node node; /* uid */
 	struct allowance used;
+};
+
+struct ring_job {
+	struct flow flow; /* its rings pin it */
+	size_t shares;
 };
 
 /* A buffer or a file of a ring. */
@@ -54,6 +62,7 @@ struct user_ring {
 	struct tree_node node; /* token */
 	struct rings *rings;
 	struct ring_user *user;
+	struct ring_job *job;
 	unsigned references;
 	struct loop_task start;
 

@@ -6,6 +6,7 @@
  */
 #include <stdio.h>
 
+#include "client-fuse/core/caps.h"
 #include "client-fuse/core/direct.h"
 #include "client-fuse/ops/credentials.h"
 #include "client-fuse/rings/state.h"
@@ -96,8 +97,15 @@ static MAY_WAIT void open_all(void *arg)
 {
 	struct reading *reading = arg;
 
-	while (reading->next < reading->count && !reading->ring->closing)
-		open_path(reading, &reading->files[reading->next++]);
+	while (reading->next < reading->count && !reading->ring->closing) {
+		struct wanted *wanted = &reading->files[reading->next++];
+		struct cap_hold hold = { 0 };
+
+		core_begin_operation(reading->mount->core, &reading->caller, reading->top.st_ino,
+				     &hold);
+		open_path(reading, wanted);
+		core_end_operation(&hold);
+	}
 }
 
 /* Returns the mean size of those that fit. */

@@ -114,11 +114,11 @@ static MAY_WAIT int judge(struct check *check, uint64_t ino, bool mend, struct v
 	Sheen__Inode *record = file.inode->record;
 
 	*verdict = (struct verdict){ .size = record->size };
-	if (!record->n_links)
+	if (!record->n_links && !inode_serves_snapshots(record))
 		return 0;
 	if (record->n_gone)
 		verdict->gone = (struct range){ record->gone[0], record->gone[1] };
-	probes_add_file(&probes, record);
+	probes_add_file(check->mds, &probes, record);
 	probes_look_up(check, &probes);
 	for (const struct probe *probe = probes.at; probe < probes.at + probes.count; probe++) {
 		if (!probe->answered)
@@ -149,7 +149,7 @@ static MAY_WAIT bool targets_answer(struct check *check, uint64_t ino)
 
 	if (pin_inode(&file, check->mds, ino))
 		return false;
-	probes_add_file(&probes, file.inode->record);
+	probes_add_file(check->mds, &probes, file.inode->record);
 	probes_look_up(check, &probes);
 	for (size_t i = 0; i < probes.count; i++)
 		if (!probes.at[i].answered)

@@ -5,6 +5,7 @@
 #include "common/log.h"
 #include "mds/check/files.h"
 #include "mds/check/orphans.h"
+#include "mds/volume/volumes.h"
 
 /* Long enough for an OSS that is just being started again. */
 #define PATIENCE (3 * SEC)
@@ -113,7 +114,7 @@ static MAY_WAIT void walk_files(struct fsck *fsck, unsigned steps, struct known 
 			size_t before = probes.count;
 
 			known_add_layout(known, pin.inode->record->layout);
-			probes_add_file(&probes, pin.inode->record);
+			probes_add_file(check->mds, &probes, pin.inode->record);
 			for (size_t j = before; j < probes.count; j++)
 				fsck->objects += probes.at[j].written;
 			if (probes.count >= PROBES_FULL)
@@ -148,6 +149,8 @@ static MAY_WAIT void check_all(struct fsck *fsck)
 		check->mds->known = NULL;
 		from = known.span.end;
 	} while (from != RANGE_END && go_on(check));
+	if (go_on(check))
+		accounts_check(check);
 	if (go_on(check))
 		probes_audit(check);
 }
@@ -238,7 +241,8 @@ MAY_WAIT int fsck_poll(struct mds *mds, struct lnet_conn *conn, const Sheen__Fsc
 {
 	Sheen__FsckReply queued = SHEEN__FSCK_REPLY__INIT;
 
-	if (!mds->fsck && !in->started)
+	/* Names and counts disagree while a snapshot is being restored. */
+	if (!mds->fsck && !in->started && !mds->volumes->closed)
 		start(mds, conn, in->repair);
 
 	struct fsck *fsck = run_of(mds, conn);

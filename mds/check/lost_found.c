@@ -21,7 +21,7 @@ static void add_name(struct mds *mds, struct inode *dir, ProtobufCBinaryData nam
 /* Private to the owner of @dir, since nobody knows whose the bytes are. */
 static struct inode *make_inode(struct mds *mds, const struct inode *dir, uint32_t mode)
 {
-	struct inode *inode = inode_create(mds, 0, mode, clock_wall());
+	struct inode *inode = inode_create_in(mds, 0, mode, clock_wall());
 
 	inode->record->uid = dir->record->uid;
 	inode->record->gid = dir->record->gid;

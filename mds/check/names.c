@@ -188,7 +188,8 @@ static MAY_WAIT bool is_nameless(struct mds *mds, const struct inode *inode)
 {
 	SCOPED(message) Sheen__MarkRecord *mark = NULL;
 
-	if (inode->record->n_links || inode->node.key == INODE_ROOT)
+	if (inode->record->n_links || inode->node.key == INODE_ROOT ||
+	    inode_serves_snapshots(inode->record))
 		return false;
 	return journal_get(&mds->journal, record_key_1(TAG_ORPHAN, inode->node.key),
 			   &sheen__mark_record__descriptor, &mark) == -ENOENT &&

@@ -9,8 +9,6 @@
 #define JOB_PAGE 1024
 /* An object does not know how its file was striped. This is the default. */
 #define GUESSED_STRIPE_SIZE MIB
-/* The top bits of an id name its volume. */
-#define ID_LIMIT ((uint64_t)1 << 48)
 
 struct chunk {
 	struct tree_node node; /* its first id */
@@ -107,11 +105,11 @@ static void note_object(struct mds *mds, struct search *search, uint32_t target,
 			const Sheen__ObjectId *id)
 {
 	const struct chunk *chunk = chunk_of(search->known, id->id);
-	uint64_t subkey = (uint64_t)id->shard << 32 | target;
+	uint64_t subkey = (uint64_t)id->shard << 32 | target, serial = volume_number(0, id->id);
 
 	if (id->id < search->span.start || id->id >= search->span.end ||
 	    (chunk && chunk->bits[id->id % CHUNK_IDS / 8] & 1U << id->id % 8) ||
-	    (id->id >= search->known->horizon && id->id < mds->super->next_id) ||
+	    (serial >= search->known->horizon && serial < mds->super->next_id) ||
 	    tree_find(&search->orphans, id->id, subkey))
 		return;
 
@@ -222,6 +220,11 @@ static MAY_WAIT int adopt(struct check *check, struct probes *shards, uint64_t *
 	return lost_found_make_file(check->mds, &component, size, counts, shards->count, ino);
 }
 
+static bool is_possible(uint64_t id)
+{
+	return volume_number(0, id) && !ino_is_in_view(id);
+}
+
 /* Reports the orphans of the least id, and forgets them. */
 static MAY_WAIT void handle_first(struct check *check, struct search *search)
 {
@@ -248,7 +251,7 @@ static MAY_WAIT void handle_first(struct check *check, struct search *search)
 	if (check->repair && search->partial)
 		err = -EHOSTDOWN;
 	else if (check->repair)
-		err = id && id < ID_LIMIT ? adopt(check, &shards, &finding.ino) : -EUCLEAN;
+		err = is_possible(id) ? adopt(check, &shards, &finding.ino) : -EUCLEAN;
 	finding.repaired = check->repair && !err;
 	check_report(check, finding, "object %" PRIu64 ", in %zu stripe%s, belongs to no file%s",
 		     id, shards.count, shards.count == 1 ? "" : "s", lost_found_excuse(err));
@@ -257,10 +260,16 @@ static MAY_WAIT void handle_first(struct check *check, struct search *search)
 /* Metadata that is older than the OSTs would give their objects' ids out again. */
 static void pass_ids(struct mds *mds, struct search *search)
 {
-	const struct tree_node *last = tree_floor(&search->orphans, ID_LIMIT - 1, UINT64_MAX);
+	for (struct tree_node *node = tree_first(&search->orphans); node; node = tree_next(node)) {
+		uint64_t serial = volume_number(0, node->key);
 
-	if (last && last->key >= mds->super->next_id)
-		mds_new_ids(mds, last->key + 1 - mds->super->next_id);
+		if (!is_possible(node->key))
+			continue;
+		if (serial >= mds->super->next_id)
+			mds_new_ids(mds, serial + 1 - mds->super->next_id);
+		mds->super->last_volume = max_u64(mds->super->last_volume, volume_of(node->key));
+		mds_save_superblock(mds);
+	}
 }
 
 MAY_WAIT void orphans_check(struct check *check, struct known *known)
@@ -277,6 +286,10 @@ MAY_WAIT void orphans_check(struct check *check, struct known *known)
 		probes_each_target(check, list_target, &search);
 		if (check->repair)
 			pass_ids(check->mds, &search);
+		if (check->repair && !search.partial && search.span.end == RANGE_END) {
+			check->mds->super->volumes_unsure = false;
+			mds_save_superblock(check->mds);
+		}
 		while (search.count)
 			handle_first(check, &search);
 		from = search.span.end;

@@ -23,11 +23,15 @@ void probes_add(struct probes *probes, struct probe probe)
 	probes->at[probes->count++] = probe;
 }
 
-void probes_add_file(struct probes *probes, const Sheen__Inode *file)
+void probes_add_file(struct mds *mds, struct probes *probes, const Sheen__Inode *file)
 {
+	const struct lease *lease = lease_find(mds, file->ino);
 	Sheen__Version since = SHEEN__VERSION__INIT;
 	uint64_t start = 0;
 
+	/* Its objects are yet to be made, of blocks that are checked as another inode's. */
+	if (lease && lease->cloning)
+		return;
 	if (file->last_cut) {
 		since.epoch = file->last_cut->epoch;
 		since.grant = file->last_cut->grant;
@@ -326,7 +330,8 @@ MAY_WAIT bool probe_report_loss(struct check *check, const struct probe *probe,
 	if (!probe->answered || (!probe->damaged && (probe->exists || !probe->written)))
 		return false;
 	/* Objects are destroyed only after their inode. */
-	if (pin_inode(&file, check->mds, probe->ino) || !file.inode->record->n_links)
+	if (pin_inode(&file, check->mds, probe->ino) ||
+	    (!file.inode->record->n_links && !inode_serves_snapshots(file.inode->record)))
 		return true;
 	const Sheen__Component *component = component_of(file.inode->record, probe);
 

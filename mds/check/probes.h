@@ -34,7 +34,7 @@ struct probes {
 
 void probes_add(struct probes *probes, struct probe probe);
 /* Adds every current object of a file, with the offset at which the file ends in it. */
-void probes_add_file(struct probes *probes, const Sheen__Inode *file);
+void probes_add_file(struct mds *mds, struct probes *probes, const Sheen__Inode *file);
 /* Leaves the set empty. */
 void probes_cleanup(struct probes *probes);
 

@@ -169,10 +169,10 @@ static MAY_WAIT void scrub_page(struct scrub *scrub, struct walk *walk)
 		scrub->state->inodes++;
 		if (!S_ISREG(pin.inode->record->mode))
 			continue;
-		probes_add_file(&probes, pin.inode->record);
+		probes_add_file(check->mds, &probes, pin.inode->record);
 		/* To an OST, what was cut since the backup is a sound hole. */
 		if (pin.inode->record->restored || pin.inode->record->n_gone)
-			probes_add_file(&restored, pin.inode->record);
+			probes_add_file(check->mds, &restored, pin.inode->record);
 		for (; added < probes.count; added++)
 			probes.at[added].offset = ino == first ? offset : 0;
 		if (probes.count >= PROBES_FULL) {
@@ -322,7 +322,7 @@ static MAY_WAIT bool refresh(struct mds *mds, Sheen__Finding *finding)
 
 	if (err)
 		return err != -ESTALE;
-	if (!file.inode->record->n_links)
+	if (!file.inode->record->n_links && !inode_serves_snapshots(file.inode->record))
 		return finding->ino == INODE_ROOT;
 	if (!path_of(mds, finding->ino, &path)) {
 		if (finding->path != protobuf_c_empty_string)

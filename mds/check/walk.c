@@ -65,7 +65,9 @@ static int note_key(void *arg, struct slice key, struct slice value)
 static MAY_WAIT void grope(struct check *check, struct walk *walk)
 {
 	struct mds *mds = check->mds;
-	uint64_t end = min_u64(walk->next + WALK_PAGE, mds->super->next_id);
+	uint32_t volume = volume_of(walk->next);
+	uint64_t limit = volume_number(volume, mds->super->next_id);
+	uint64_t end = min_u64(walk->next + WALK_PAGE, limit);
 
 	if (!check->blind)
 		check_report(check, (struct finding){ .kind = FINDING_UNREADABLE },
@@ -74,7 +76,7 @@ static MAY_WAIT void grope(struct check *check, struct walk *walk)
 	for (; walk->next < end && !mds->stopping; walk->next++) {
 		struct inode *inode;
 
-		if (inode_get(mds, walk->next, &inode))
+		if (ino_is_shelf(walk->next) || inode_get(mds, walk->next, &inode))
 			continue;
 		walk->inos[walk->count++] = walk->next;
 		inode_put(mds, inode);
@@ -82,8 +84,10 @@ static MAY_WAIT void grope(struct check *check, struct walk *walk)
 	walk->failures = walk->count ? 0 : walk->failures + 1;
 	if (walk->failures > PATIENT_PAGES)
 		walk->next += (uint64_t)WALK_PAGE << min_u64(walk->failures - PATIENT_PAGES, 48);
-	if (walk->next >= mds->super->next_id)
-		walk->next = RANGE_END;
+	if (walk->next < limit)
+		return;
+	walk->next = volume < mds->super->last_volume ? volume_root(volume + 1) : RANGE_END;
+	walk->failures = 0;
 }
 
 MAY_WAIT void walk_next(struct check *check, struct walk *walk, struct census *census)

@@ -31,7 +31,7 @@ static void mending_cleanup(struct mending *mending)
 	tending_cleanup(&mending->tending);
 }
 
-/* While the file is tended, a component that has objects keeps them. */
+/* While the file is being mended, a component that has objects keeps them. */
 static Sheen__Component *component_of(const struct step *step)
 {
 	return step->mending->tending.inode->record->layout->components[step->component];
@@ -124,6 +124,7 @@ static MAY_WAIT int begin(struct mending *mending, bool balance)
 	bool without_readers = plan_has(&mending->plan, REMEDY_RENEW);
 	int err = hold_file(&hold, mds, inode->node.key, without_readers);
 
+	tending->lease->mending = !err;
 	if (!err && !(err = tending_check(tending)))
 		err = restored_compare(mds, inode, clock_now() + COMPARE_PATIENCE);
 	plan_cleanup(&mending->plan);

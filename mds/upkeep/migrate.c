@@ -129,12 +129,12 @@ static bool is_whole(struct mds *mds, const Sheen__Layout *layout)
 	return true;
 }
 
-static int place_anywhere(struct mds *mds, Sheen__Component *component)
+static int place_anywhere(struct mds *mds, uint64_t ino, Sheen__Component *component)
 {
 	char *pool = component->pool;
 
 	component->pool = "";
-	int err = placement_force(mds, component);
+	int err = placement_force(mds, ino, component);
 
 	component->pool = pool;
 	return err;
@@ -160,7 +160,7 @@ static int place(struct mds *mds, const Sheen__Inode *record, Sheen__Layout *lay
 		bool leaves = folding && !component_is_coded(component) &&
 			      (cramped || placement_is_cramped(mds, component));
 
-		if ((leaves ? place_anywhere : placement_force)(mds, component))
+		if ((leaves ? place_anywhere : placement_force)(mds, record->ino, component))
 			return -EHOSTDOWN;
 		fits &= leaves || !cramped;
 		needed += share;
@@ -185,7 +185,7 @@ static MAY_WAIT int begin(struct migration *migration, const Sheen__Layout *layo
 		return err ? err : -EUCLEAN;
 	sheen__inode__init(migration->to = xmalloc(sizeof(*migration->to)));
 	migration->to->layout = message_copy(&layout->base);
-	err = place(mds, inode->record, migration->to->layout, tending->background);
+	err = place(mds, inode->record, migration->to->layout, tending->folding);
 	if (err)
 		return err;
 	tending->version = mds_new_version(mds);
@@ -193,13 +193,6 @@ static MAY_WAIT int begin(struct migration *migration, const Sheen__Layout *layo
 	migration->dormant = jobs_add_dormant(mds, inode->node.key, migration->to->layout);
 	return 0;
 }
-
-#define SWAP(a, b)                                                                                 \
-	do {                                                                                       \
-		__auto_type first = (a);                                                           \
-		(a) = (b);                                                                         \
-		(b) = first;                                                                       \
-	} while (0)
 
 static void swap_in(struct migration *migration)
 {
@@ -277,20 +270,28 @@ MAY_WAIT int upkeep_migrate(struct mds *mds, uint64_t ino, const Sheen__Layout *
 	}
 }
 
-static Sheen__Layout *layout_like(const Sheen__Layout *old)
+MAY_WAIT int upkeep_move(struct mds *mds, uint64_t ino, const Sheen__Layout *layout,
+			 uint64_t data_version)
 {
-	Sheen__Component components[STRIPE_MAX_COMPONENTS], *listed[STRIPE_MAX_COMPONENTS];
-	Sheen__Layout layout = SHEEN__LAYOUT__INIT;
+	SCOPED(tending) struct tending tending = { 0 };
+	int err = tending_begin(&tending, mds, ino, false);
 
-	for (size_t i = 0; i < old->n_components; i++) {
-		components[i] = *old->components[i];
-		components[i].object = components[i].n_targets = 0;
-		components[i].written = components[i].states = (ProtobufCBinaryData){ 0 };
-		listed[i] = &components[i];
-	}
-	layout.components = listed;
-	layout.n_components = old->n_components;
-	return message_copy(&layout.base);
+	if (err || tending.inode->record->data_version != data_version)
+		return !err || err == -EBUSY ? -EAGAIN : err;
+	tending.background = true;
+	return try_once(&tending, layout, false);
+}
+
+MAY_WAIT int upkeep_copy_part(struct tending *tending, Sheen__Inode *to, size_t index,
+			      uint64_t start)
+{
+	SCOPED(message) Sheen__Inode *from = message_copy(&tending->inode->record->base);
+	struct migration migration = { tending, from, to, 0, 0 };
+
+	tending->version = mds_new_version(tending->mds);
+	if (start < from->size)
+		copy_component(&migration, to->layout->components[index], start);
+	return migration.err || is_whole(tending->mds, to->layout) ? migration.err : -EHOSTDOWN;
 }
 
 MAY_WAIT int migrate_fold(struct mds *mds, uint64_t ino)
@@ -301,8 +302,9 @@ MAY_WAIT int migrate_fold(struct mds *mds, uint64_t ino)
 	if (err)
 		return err == -EBUSY ? -EAGAIN : err;
 
-	SCOPED(message) Sheen__Layout *layout = layout_like(tending.inode->record->layout);
+	SCOPED(message)
+	Sheen__Layout *layout = layout_without_objects(tending.inode->record->layout);
 
-	tending.background = true;
+	tending.background = tending.folding = true;
 	return try_once(&tending, layout, false);
 }

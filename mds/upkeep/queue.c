@@ -157,7 +157,9 @@ void queue_update(struct mds *mds, Sheen__Inode *record)
 
 	set_need(mds, record, need_of(mds, record));
 	record->overlay_left = min_u64(record->overlay_left, overlay);
-	set_unfolded(mds, record, wants_folding(record, overlay - record->overlay_left));
+	/* Folding what a snapshot keeps would end its sharing of blocks, and so cost room. */
+	set_unfolded(mds, record,
+		     !record->kept && wants_folding(record, overlay - record->overlay_left));
 }
 
 void queue_remove(struct mds *mds, Sheen__Inode *record)

@@ -27,6 +27,8 @@ MAY_WAIT void upkeep_dispatch(struct mds *mds, uint64_t ino, bool balance);
 
 /* Walks on for a few seconds. At the end it clears `surveying`. */
 MAY_WAIT void survey_go_on(struct mds *mds);
+/* Objects have passed to another inode, which the walk may not meet. */
+void survey_add(struct mds *mds, const Sheen__Layout *layout);
 /* Once the walk and a round after it have ended: says what has become of each target. */
 void survey_conclude(struct mds *mds);
 /* The queue has been worked off, so a target that was stuck may be done with. */

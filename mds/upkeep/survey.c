@@ -99,6 +99,11 @@ static bool count(struct mds *mds, const Sheen__Layout *layout)
 	return overfull;
 }
 
+void survey_add(struct mds *mds, const Sheen__Layout *layout)
+{
+	count(mds, layout);
+}
+
 static MAY_WAIT void visit(struct mds *mds, uint64_t ino)
 {
 	SCOPED(pin) struct pin file = { 0 };

@@ -7,6 +7,7 @@
 #include "mds/lease.h"
 #include "mds/restored.h"
 #include "mds/upkeep/state.h"
+#include "mds/volume/volumes.h"
 
 /* In the background. Each takes a credit of the connection that cuts need too. */
 #define ERRANDS_PER_OST 8
@@ -35,7 +36,7 @@ void tending_cleanup(struct tending *tending)
 		return;
 	if (tending->inode)
 		inode_put(tending->mds, tending->inode);
-	tending->lease->tended = false;
+	tending->lease->tended = tending->lease->mending = false;
 	lease_put(tending->mds, tending->lease);
 	waitq_wake_all(&tending->mds->upkeep->changed);
 }
@@ -46,6 +47,10 @@ int tending_check(const struct tending *tending)
 
 	if (tending->mds->stopping || tending->inode->deleted ||
 	    (tending->conn && !lnet_conn_is_open(tending->conn)))
+		return -ECANCELED;
+	/* A migration may hold the claim for hours, which the restore of a snapshot needs. */
+	if (lease && (lease->mending ? lease->interrupting > 0
+				     : volume_is_closed(tending->mds, lease->node.key)))
 		return -ECANCELED;
 	return lease && lease->orphan && list_empty(&lease->holders) ? -ECANCELED : 0;
 }
@@ -228,7 +233,6 @@ MAY_WAIT int tending_wipe(struct tending *tending, struct ost *ost, uint64_t obj
 	piece.object = &id;
 	piece.version = &version;
 	piece.destroy = true;
-	piece.snapshot = tending->mds->super->snapshot;
 	request.pieces = &pieces;
 	request.n_pieces = 1;
 	return call(tending, ost, OP_CUT, &request.base, &reply);

@@ -10,7 +10,7 @@ struct tending {
 	struct lease *lease;	/* NULL for work that is done under the claim */
 	struct inode *inode;	/* pinned */
 	struct lnet_conn *conn; /* of whoever waits for it, or NULL */
-	bool background;
+	bool background, folding;
 	Sheen__Version version;
 };
 

@@ -21,6 +21,7 @@
 #include "mds/mds.h"
 
 struct inode;
+struct tending;
 
 struct ost_upkeep {
 	/* survey.c: the files that have a part on it, as of the last whole walk and of this one. */
@@ -73,3 +74,15 @@ MAY_WAIT int upkeep_equalize(struct mds *mds, struct inode *inode);
 /* Gives a file the layout that placement_accept made of a wish. It ends early if @conn does. */
 MAY_WAIT int upkeep_migrate(struct mds *mds, uint64_t ino, const Sheen__Layout *layout,
 			    struct lnet_conn *conn);
+/*
+ * One try at the same, which gives way to users. -EAGAIN if the file is being tended, or is written
+ * after it had @data_version.
+ */
+MAY_WAIT int upkeep_move(struct mds *mds, uint64_t ino, const Sheen__Layout *layout,
+			 uint64_t data_version);
+/*
+ * Under the claim: fills one component of @to, which starts at @start and has new objects, with the
+ * file's bytes. What they then hold is added to @to.
+ */
+MAY_WAIT int upkeep_copy_part(struct tending *tending, Sheen__Inode *to, size_t index,
+			      uint64_t start);

@@ -3,6 +3,7 @@
 #include "common/counters.h"
 #include "common/fault.h"
 #include "oss/store/inline.h"
+#include "oss/store/shares.h"
 
 /* Bounds a transaction's memory, and the time for which it holds up the next. */
 #define FULL_WEIGHT 4096
@@ -64,12 +65,12 @@ MAY_WAIT int txn_window(struct txn *txn, struct open_object *object, uint64_t nu
 		err = window_load(&open->window, txn->store->kv,
 				  key_of_window(object->object.id, number));
 	if (err == -EUCLEAN || object->damaged) {
+		open->lost = window_is_lost(&open->window);
 		window_cleanup(&open->window);
 		txn->met_damage = open->damaged = true;
 		err = 0;
 	}
-	for (size_t i = 0; i < open->window.count; i++)
-		ranges_add(&open->held, extent_blocks(&open->window.extents[i]));
+	window_blocks(&open->window, &open->held);
 	open->stored_map = window_map(&open->window);
 	txn->weight += 1 + open->window.count;
 	*out = open;
@@ -85,20 +86,23 @@ void txn_add_extent(struct open_window *window, const struct extent *extent)
 
 static void save_window(struct txn *txn, struct object *object, struct open_window *open)
 {
+	struct index_key key = key_of_window(object->id, open->node.key);
+
 	/* Left empty, it keeps its record, and frees the blocks that it was offered. */
 	if (open->damaged)
 		window_cleanup(&open->window);
 	object->blocks += __builtin_popcountll(window_map(&open->window));
 	object->blocks -= __builtin_popcountll(open->stored_map);
-	window_save(&open->window, txn->batch, key_of_window(object->id, open->node.key));
+	if (!open->lost)
+		window_save(&open->window, txn->batch, key);
+	else if (object_exists(object))
+		window_save_lost(txn->batch, key);
+	else
+		index_delete(txn->batch, key);
 	for (size_t i = 0; i < open->window.count; i++)
 		ranges_remove(&open->held, extent_blocks(&open->window.extents[i]));
-	for (size_t i = 0; i < open->held.count; i++) {
-		if (open->held.at[i].start >= INLINE_BASE)
-			inline_drop(txn, open->held.at[i]);
-		else
-			runs_add(&txn->dropped, open->held.at[i]);
-	}
+	for (size_t i = 0; i < open->held.count; i++)
+		runs_add(&txn->let_go, open->held.at[i]);
 }
 
 static void save_object(struct txn *txn, struct open_object *open)
@@ -129,16 +133,35 @@ static MAY_WAIT int map_runs(struct txn *txn, const struct runs *runs, bool mapp
 	return err;
 }
 
+static MAY_WAIT int drop_unused(struct txn *txn)
+{
+	SCOPED(runs) struct runs unused = { 0 };
+	int err = 0;
+
+	for (size_t i = 0; i < txn->let_go.count && !err; i++)
+		err = shares_remove(txn, txn->let_go.at[i], &unused);
+	for (size_t i = 0; i < unused.count; i++) {
+		if (unused.at[i].start >= INLINE_BASE)
+			inline_drop(txn, unused.at[i]);
+		else
+			runs_add(&txn->dropped, unused.at[i]);
+	}
+	return err;
+}
+
 static MAY_WAIT int fill_batch(struct txn *txn)
 {
 	for (struct tree_node *node = tree_first(&txn->objects); node; node = tree_next(node))
 		save_object(txn, container_of(node, struct open_object, node));
 
-	int err = map_runs(txn, &txn->taken, true);
+	int err = drop_unused(txn);
+	if (!err)
+		err = map_runs(txn, &txn->taken, true);
 	if (!err)
 		err = map_runs(txn, &txn->dropped, false);
 	if (err)
 		return err;
+	shares_save(txn);
 	allocator_save(&txn->store->space.allocator, txn->batch);
 	store_save_totals(txn->batch, txn->store->uuid, txn->totals);
 	return 0;
@@ -189,6 +212,8 @@ static void txn_cleanup(struct txn *txn)
 		close_object(container_of(node, struct open_object, node));
 	}
 	inline_forget(txn);
+	shares_forget(txn);
+	runs_cleanup(&txn->let_go);
 	runs_cleanup(&txn->taken);
 	runs_cleanup(&txn->dropped);
 	kv_batch_free(txn->batch);

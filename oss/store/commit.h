@@ -19,8 +19,10 @@ struct txn {
 	struct tree inlines; /* the blocks that it has put in the index */
 	struct runs taken;   /* the blocks of the data files that its writes bring */
 	struct runs dropped;
-	size_t weight;	 /* about how many records and extents it holds */
-	bool met_damage; /* in a record that the running change has opened */
+	struct runs let_go; /* by a window each; others may still use them */
+	struct tree shares; /* the counts that it has opened */
+	size_t weight;	    /* about how many records and extents it holds */
+	bool met_damage;    /* in a record that the running change has opened */
 };
 
 struct open_object {
@@ -35,8 +37,9 @@ struct open_window {
 	struct tree_node node;
 	struct window window;
 	bool changed, damaged;
+	bool lost; /* damaged, and known to use no blocks, so its record goes with its object */
 	uint64_t stored_map;
-	/* Every block that it had or was offered. Those that it has not kept are freed. */
+	/* Every block that it had or was offered. Those that it has not kept are let go. */
 	struct ranges held;
 };
 
@@ -52,7 +55,8 @@ MAY_WAIT void commit_stop(struct store *store);
 MAY_WAIT int txn_object(struct txn *txn, struct object_id id, struct open_object **out);
 MAY_WAIT int txn_window(struct txn *txn, struct open_object *object, uint64_t number,
 			struct open_window **out);
-/* Offers an extent, whose blocks are new, to a window. Its checksums must outlive @txn. */
+/* Offers an extent, whose blocks are new or counted, to a window. Its checksums must outlive @txn.
+ */
 void txn_add_extent(struct open_window *window, const struct extent *extent);
 /* Whether a change that can stop, and go on in the next transaction, should. */
 bool txn_is_full(const struct txn *txn);

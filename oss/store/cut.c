@@ -1,18 +1,18 @@
 /*
  * Cuts and destroys. The tombstone comes first, and hides at once all that it covers. A short
  * object's extents go in the same transaction. A long one's are swept afterwards, a bounded number
- * of windows at a time, so that other changes get their turns.
+ * of windows at a time, so that other changes get their turns. Clones come in the same calls.
  */
-#include "oss/store/commit.h"
+#include "oss/store/clone.h"
+#include "oss/store/survey.h"
 #include "proto/ops.h"
 
-/* Up to this many windows are simply tried; to find more, the index is scanned. */
-#define SHORT_WINDOWS 32
-#define SCAN_LIMIT 1024
+#define GRAVES_AT_ONCE 1024
 
 struct cutting {
 	struct object_id id;
 	struct cut cut;
+	uint64_t source; /* if it is a clone, which has no cut */
 	bool destroy;
 	bool swept;
 };
@@ -20,12 +20,13 @@ struct cutting {
 struct marking {
 	struct cutting *cuttings;
 	size_t count, done;
+	uint64_t awaited; /* as clone_start gave it for the next piece */
 };
 
 struct sweep {
 	struct cutting *cutting;
-	uint64_t windows[SCAN_LIMIT];
-	size_t count, done;
+	struct survey survey;
+	size_t done;
 };
 
 static MAY_WAIT int cut_window(struct txn *txn, struct open_object *object, struct cut cut,
@@ -34,18 +35,28 @@ static MAY_WAIT int cut_window(struct txn *txn, struct open_object *object, stru
 	struct open_window *open;
 	int err = txn_window(txn, object, number, &open);
 
-	if (!err)
-		open->changed |=
-			window_cut(&open->window, window_part(number, cut.bytes), cut.version);
-	return err;
+	if (err)
+		return err;
+	open->changed |= window_cut(&open->window, window_part(number, cut.bytes), cut.version);
+	open->changed |= open->lost && !object_exists(&object->object);
+	return 0;
+}
+
+static void dig_grave(struct txn *txn, struct object_id object, uint64_t time)
+{
+	Sheen__GraveRecord grave = SHEEN__GRAVE_RECORD__INIT;
+	Sheen__ObjectId id = SHEEN__OBJECT_ID__INIT;
+
+	id.id = object.id;
+	id.shard = object.shard;
+	grave.object = &id;
+	index_put(txn->batch, key_of_grave(time, object), &grave.base);
 }
 
 /* Only an object with no extents left may be forgotten, so only then is its grave dug. */
 static void end_sweep(struct txn *txn, struct open_object *open, struct cutting *cutting)
 {
 	struct object *object = &open->object;
-	Sheen__GraveRecord grave = SHEEN__GRAVE_RECORD__INIT;
-	Sheen__ObjectId id = SHEEN__OBJECT_ID__INIT;
 
 	cutting->swept = true;
 	if (object->written && !version_older(object->newest, cutting->cut.version))
@@ -53,12 +64,8 @@ static void end_sweep(struct txn *txn, struct open_object *open, struct cutting 
 	if (cutting->cut.bytes.end >= object->end)
 		object->end = min_u64(object->end, cutting->cut.bytes.start);
 	open->changed = true;
-	if (!cutting->destroy)
-		return;
-	id.id = object->id.id;
-	id.shard = object->id.shard;
-	grave.object = &id;
-	index_put(txn->batch, key_of_grave(clock_wall(), object->id), &grave.base);
+	if (cutting->destroy)
+		dig_grave(txn, object->id, clock_wall());
 }
 
 static MAY_WAIT int mark_one(struct txn *txn, struct cutting *cutting)
@@ -77,10 +84,12 @@ static MAY_WAIT int mark_one(struct txn *txn, struct cutting *cutting)
 		object_add_cut(object, cutting->cut);
 	else if (version_older(object->destroyed, cutting->cut.version))
 		object->destroyed = cutting->cut.version;
-	object->snapshot = max_u64(object->snapshot, cutting->cut.snapshot);
+	/* This stops a clone, so that nothing is copied in behind the sweep. */
+	if (!object_exists(object))
+		object->copy_state = SHEEN__COPY_STATE__COPY_WHOLE;
 	open->changed = true;
 
-	if (end > first + SHORT_WINDOWS)
+	if (end > first + SURVEY_NEEDLESS)
 		return 0;
 	for (uint64_t number = first; number < end && !err; number++)
 		err = cut_window(txn, open, cutting->cut, number);
@@ -93,19 +102,38 @@ static MAY_WAIT int mark_some(struct txn *txn, void *arg)
 	struct marking *marking = arg;
 	int err = 0;
 
-	while (marking->done < marking->count && !txn_is_full(txn) && !err)
-		err = mark_one(txn, &marking->cuttings[marking->done++]);
+	while (marking->done < marking->count && !txn_is_full(txn) && !err) {
+		struct cutting *cutting = &marking->cuttings[marking->done];
+
+		if (cutting->source)
+			err = clone_start(txn, cutting->id, cutting->source, &marking->awaited);
+		else
+			err = mark_one(txn, cutting);
+		if (marking->awaited)
+			break;
+		marking->done++;
+	}
 	return err;
 }
 
-static int note_window(void *arg, struct slice key, struct slice value)
+/* A long clone holds up the pieces after it, as one of them may destroy its source. */
+static MAY_WAIT int mark_all(struct store *store, struct cutting *cuttings, size_t count)
 {
-	struct sweep *sweep = arg;
+	struct marking marking = { .cuttings = cuttings, .count = count };
+	int err = 0;
 
-	if (key.size != key_of_window(sweep->cutting->id, 0).size)
-		return -EUCLEAN;
-	sweep->windows[sweep->count++] = key_number_at(key, key.size - sizeof(uint64_t));
-	return sweep->count == SCAN_LIMIT;
+	while (marking.done < count && !err) {
+		err = commit(store, mark_some, &marking);
+		if (err || !marking.awaited)
+			continue;
+
+		struct object_id id = cuttings[marking.done].id;
+
+		err = clone_finish(store, (struct object_id){ marking.awaited, id.shard });
+		marking.done += marking.awaited == id.id;
+		marking.awaited = 0;
+	}
+	return err;
 }
 
 static MAY_WAIT int sweep_some(struct txn *txn, void *arg)
@@ -114,54 +142,34 @@ static MAY_WAIT int sweep_some(struct txn *txn, void *arg)
 	struct open_object *object;
 	int err = txn_object(txn, sweep->cutting->id, &object);
 
-	while (sweep->done < sweep->count && !err) {
-		err = cut_window(txn, object, sweep->cutting->cut, sweep->windows[sweep->done++]);
+	while (sweep->done < sweep->survey.count && !err) {
+		err = cut_window(txn, object, sweep->cutting->cut,
+				 sweep->survey.windows[sweep->done++]);
 		if (txn_is_full(txn))
 			break;
 	}
-	if (!err && sweep->done == sweep->count && sweep->count < SCAN_LIMIT)
+	if (!err && sweep->done == sweep->survey.count && survey_is_last(&sweep->survey))
 		end_sweep(txn, object, sweep->cutting);
 	return err;
-}
-
-/* A scan cannot pass damage, so the windows from @next on are simply tried. */
-static MAY_WAIT int guess_windows(struct store *store, struct sweep *sweep, uint64_t next)
-{
-	SCOPED(object) struct object object = { 0 };
-	int err = object_load(&object, store->kv, sweep->cutting->id);
-	uint64_t end = windows_below(min_u64(object.end, sweep->cutting->cut.bytes.end));
-
-	if (sweep->count)
-		next = sweep->windows[sweep->count - 1] + 1;
-	while (next < end && sweep->count < SCAN_LIMIT)
-		sweep->windows[sweep->count++] = next++;
-	return err == -EUCLEAN ? 0 : err;
 }
 
 /* The tombstone is durable, so no window that the scan misses can get anything that it covers. */
 static MAY_WAIT int sweep_object(struct store *store, struct cutting *cutting)
 {
-	struct index_key to = key_of_window(cutting->id, windows_below(cutting->cut.bytes.end));
+	uint64_t end = windows_below(cutting->cut.bytes.end);
 	uint64_t next = cutting->cut.bytes.start / WINDOW_SIZE;
 
 	while (!cutting->swept) {
-		struct index_key from = key_of_window(cutting->id, next);
 		struct sweep sweep = { .cutting = cutting };
+		int err =
+			survey_take(store, cutting->id, (struct range){ next, end }, &sweep.survey);
 
-		if (store->interrupted)
-			return -ECANCELED;
-		int err = kv_scan(store->kv, key_slice(&from), key_slice(&to), note_window, &sweep);
-		if (err == -EUCLEAN)
-			err = guess_windows(store, &sweep, next);
-		if (err) {
-			store_fail(store, "reading the index", err);
-			return -EIO;
-		}
-		err = commit(store, sweep_some, &sweep);
+		if (!err)
+			err = commit(store, sweep_some, &sweep);
 		if (err)
 			return err;
 		if (sweep.done)
-			next = sweep.windows[sweep.done - 1] + 1;
+			next = sweep.survey.windows[sweep.done - 1] + 1;
 	}
 	return 0;
 }
@@ -171,6 +179,12 @@ static bool cutting_from(struct cutting *cutting, const Sheen__CutPiece *piece)
 	struct range bytes = { min_u64(piece->offset, OBJECT_MAX_SIZE),
 			       piece->end ? piece->end : RANGE_END };
 
+	if (piece->object && piece->source && !piece->destroy) {
+		*cutting = (struct cutting){ .id = object_id_from(piece->object),
+					     .source = piece->source,
+					     .swept = true };
+		return cutting->id.id && cutting->id.id != piece->source;
+	}
 	if (piece->destroy)
 		bytes = RANGE_ALL;
 	if (!piece->object || (!piece->destroy && !piece->version) || bytes.start > bytes.end)
@@ -178,7 +192,7 @@ static bool cutting_from(struct cutting *cutting, const Sheen__CutPiece *piece)
 	*cutting = (struct cutting){
 		.id = object_id_from(piece->object),
 		.cut = { range_within(bytes, (struct range){ 0, OBJECT_MAX_SIZE }),
-			 version_from(piece->version), piece->snapshot },
+			 version_from(piece->version) },
 		.destroy = piece->destroy,
 	};
 	if (piece->destroy && version_is_zero(cutting->cut.version))
@@ -190,7 +204,6 @@ MAY_WAIT int store_cut(struct store *store, Sheen__CutPiece *const *pieces, size
 		       struct error *error)
 {
 	struct cutting cuttings[OPS_MAX_PIECES];
-	struct marking marking = { .cuttings = cuttings, .count = count };
 	int err = store_check(store, error);
 
 	if (err)
@@ -201,8 +214,7 @@ MAY_WAIT int store_cut(struct store *store, Sheen__CutPiece *const *pieces, size
 		if (!cutting_from(&cuttings[i], pieces[i]))
 			return error_set(error, -EINVAL, "piece %zu of a cut is malformed", i);
 
-	while (marking.done < count && !err)
-		err = commit(store, mark_some, &marking);
+	err = mark_all(store, cuttings, count);
 	for (size_t i = 0; i < count && !err; i++)
 		err = sweep_object(store, &cuttings[i]);
 	space_await_retired(&store->space);
@@ -213,8 +225,9 @@ struct graves {
 	struct {
 		uint64_t time;
 		struct object_id id;
-	} at[SCAN_LIMIT];
+	} at[GRAVES_AT_ONCE];
 	size_t count;
+	uint64_t before;
 };
 
 static int note_grave(void *arg, struct slice key, struct slice value)
@@ -236,7 +249,7 @@ static int note_grave(void *arg, struct slice key, struct slice value)
 		return -EUCLEAN;
 	graves->at[graves->count].time = time;
 	graves->at[graves->count++].id = id;
-	return graves->count == SCAN_LIMIT;
+	return graves->count == GRAVES_AT_ONCE;
 }
 
 static MAY_WAIT int forget_graves(struct txn *txn, void *arg)
@@ -252,6 +265,18 @@ static MAY_WAIT int forget_graves(struct txn *txn, void *arg)
 		index_delete(txn->batch, key_of_grave(graves->at[i].time, graves->at[i].id));
 		if (object_exists(&open->object) || open->object.end)
 			continue;
+
+		struct open_object *source = NULL;
+
+		if (open->object.source)
+			err = txn_object(txn, object_source(&open->object), &source);
+		if (err)
+			return err;
+		/* However late a repeat of its clone comes, it must not bring the copy back. */
+		if (source && object_exists(&source->object)) {
+			dig_grave(txn, open->object.id, max_u64(clock_wall(), graves->before));
+			continue;
+		}
 		object_cleanup(&open->object);
 		open->changed = true;
 	}
@@ -260,8 +285,8 @@ static MAY_WAIT int forget_graves(struct txn *txn, void *arg)
 
 MAY_WAIT int store_trim(struct store *store, uint64_t before)
 {
-	struct index_key to = key_of_grave(before, (struct object_id){ 0 });
-	struct graves graves;
+	struct graves graves = { .before = min_u64(before, clock_wall()) };
+	struct index_key to = key_of_grave(graves.before, (struct object_id){ 0 });
 	int err = store_check(store, NULL);
 
 	while (!err) {
@@ -270,7 +295,7 @@ MAY_WAIT int store_trim(struct store *store, uint64_t before)
 
 		if (store->interrupted)
 			return -ECANCELED;
-		if (before <= store->trimmed_to)
+		if (graves.before <= store->trimmed_to)
 			return 0;
 		graves.count = 0;
 		err = kv_scan(store->kv, key_slice(&from), key_slice(&to), note_grave, &graves);

@@ -81,7 +81,7 @@ MAY_WAIT int store_seek(struct store *store, const Sheen__Seek *seek, Sheen__See
 	if (!seek->object || seek->offset >= seek->end || seek->end > OBJECT_MAX_SIZE)
 		return error_set(error, -EINVAL, "a seek is malformed");
 
-	err = object_load(&object, store->kv, object_id_from(seek->object));
+	err = object_load_whole(&object, store->kv, object_id_from(seek->object));
 	reply->missing = !object_exists(&object);
 	reply->offset = seek->offset;
 	for (int i = 0; i < SEEK_WINDOWS && !err && !reply->found && reply->offset < seek->end;
@@ -134,7 +134,7 @@ MAY_WAIT int store_map(struct store *store, const Sheen__Map *map, Sheen__MapRep
 
 	sheen__map_reply__init(reply);
 	sheen__runs__init(reply->runs = xmalloc(sizeof(*reply->runs)));
-	err = object_load(&object, store->kv, object_id_from(map->object));
+	err = object_load_whole(&object, store->kv, object_id_from(map->object));
 	for (int i = 0;
 	     i < MAP_WINDOWS && !err && offset < object.end && reply->runs->n_at < MAP_RUNS; i++)
 		err = map_window(store, &object, &offset, reply);

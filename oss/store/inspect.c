@@ -74,7 +74,7 @@ static MAY_WAIT int describe(struct store *store, const Sheen__ObjectPlace *plac
 {
 	SCOPED(object) struct object object = { 0 };
 	struct data_end found = { store, &object, 0 };
-	int err = object_load(&object, store->kv, object_id_from(place->object));
+	int err = object_load_whole(&object, store->kv, object_id_from(place->object));
 	Sheen__ObjectState *state = add_state(states, &object);
 
 	/* The record's own end is only a bound. */
@@ -229,8 +229,8 @@ MAY_WAIT int store_verify(struct store *store, const Sheen__Verify *in, Sheen__V
 	verifying.chunk = min_u64(VERIFY_CHUNK, round_up(budget, STORE_BLOCK));
 	for (size_t i = 0; i < in->n_places && verifying.spent < budget && !err; i++) {
 		SCOPED(object) struct object object = { 0 };
-		bool damaged =
-			object_load(&object, store->kv, object_id_from(in->places[i]->object));
+		bool damaged = object_load_whole(&object, store->kv,
+						 object_id_from(in->places[i]->object));
 		Sheen__ObjectState *state = add_state(states, &object);
 
 		state->damaged = damaged;

@@ -7,6 +7,7 @@
  *	'o' id shard			ObjectRecord
  *	'o' id shard window		WindowRecord
  *	'p' client			PromiseRecord
+ *	'r' address / 1024		ShareRecord
  *	's'				StoreRecord
  *	't' time id shard		GraveRecord
  */
@@ -69,6 +70,11 @@ static inline struct index_key key_of_window(struct object_id object, uint64_t w
 static inline struct index_key key_of_promise(uint64_t client)
 {
 	return key_append(key_tag('p'), client, 8);
+}
+
+static inline struct index_key key_of_shares(uint64_t stretch)
+{
+	return key_append(key_tag('r'), stretch, 8);
 }
 
 static inline struct index_key key_of_grave(uint64_t time, struct object_id object)

@@ -2,14 +2,17 @@
 
 static int take_record(struct object *object, const Sheen__ObjectRecord *record)
 {
-	if (record->lost || record->end > OBJECT_MAX_SIZE || record->n_cuts > OBJECT_MAX_CUTS)
+	if (record->lost || record->end > OBJECT_MAX_SIZE || record->n_cuts > OBJECT_MAX_CUTS ||
+	    record->copied > windows_below(OBJECT_MAX_SIZE))
 		return -EUCLEAN;
 
 	object->written = record->newest != NULL;
 	object->newest = version_from(record->newest);
 	object->destroyed = version_from(record->destroyed);
 	object->end = record->end;
-	object->snapshot = record->snapshot;
+	object->source = record->source;
+	object->copy_state = record->copy_state;
+	object->copied = record->copied;
 	object->blocks = record->blocks;
 	object->stamp = record->stamp;
 	object->floor = version_from(record->floor);
@@ -18,9 +21,8 @@ static int take_record(struct object *object, const Sheen__ObjectRecord *record)
 	for (size_t i = 0; i < record->n_cuts; i++) {
 		const Sheen__CutMark *mark = record->cuts[i];
 
-		object->cuts[object->cut_count++] = (struct cut){ { mark->offset, mark->end },
-								  version_from(mark->version),
-								  mark->snapshot };
+		object->cuts[object->cut_count++] =
+			(struct cut){ { mark->offset, mark->end }, version_from(mark->version) };
 	}
 	return 0;
 }
@@ -34,6 +36,13 @@ MAY_WAIT int object_load(struct object *object, struct kv *kv, struct object_id 
 	if (err)
 		return err == -ENOENT ? 0 : err;
 	return take_record(object, record);
+}
+
+MAY_WAIT int object_load_whole(struct object *object, struct kv *kv, struct object_id id)
+{
+	int err = object_load(object, kv, id);
+
+	return err || object_is_whole(object) ? err : -EUCLEAN;
 }
 
 int object_unpack(struct object *object, struct object_id id, struct slice value)
@@ -63,7 +72,7 @@ void object_save(const struct object *object, struct kv_batch *batch)
 		record.newest = version_to(&newest, object->newest);
 	if (!version_is_zero(object->destroyed))
 		record.destroyed = version_to(&destroyed, object->destroyed);
-	if (!record.newest && !record.destroyed && !object->cut_count) {
+	if (!record.newest && !record.destroyed && !object->cut_count && !object->source) {
 		index_delete(batch, key_of_object(object->id));
 		return;
 	}
@@ -72,7 +81,6 @@ void object_save(const struct object *object, struct kv_batch *batch)
 		marks[i].offset = object->cuts[i].bytes.start;
 		marks[i].end = object->cuts[i].bytes.end;
 		marks[i].version = version_to(&versions[i], object->cuts[i].version);
-		marks[i].snapshot = object->cuts[i].snapshot;
 		cuts[i] = &marks[i];
 	}
 	record.n_cuts = object->cut_count;
@@ -82,7 +90,9 @@ void object_save(const struct object *object, struct kv_batch *batch)
 	record.blocks = object->blocks;
 	record.stamp = object->stamp;
 	record.end = object->end;
-	record.snapshot = object->snapshot;
+	record.source = object->source;
+	record.copy_state = object->copy_state;
+	record.copied = object_is_being_copied(object) ? object->copied : 0;
 	index_put(batch, key_of_object(object->id), &record.base);
 }
 
@@ -125,7 +135,8 @@ void object_add_cut(struct object *object, struct cut cut)
 void object_accepts(const struct object *object, struct version version, struct range bytes,
 		    struct ranges *accepted)
 {
-	if (version_older(version, object->destroyed) || version_older(version, object->floor))
+	if (!object_is_whole(object) || version_older(version, object->destroyed) ||
+	    version_older(version, object->floor))
 		return;
 	ranges_add(accepted, bytes);
 	for (size_t i = 0; i < object->cut_count; i++)

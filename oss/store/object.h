@@ -10,19 +10,19 @@
 struct cut {
 	struct range bytes;
 	struct version version;
-	uint64_t snapshot;
 };
 
 struct object {
 	struct object_id id;
 	bool written;
 	struct version newest, destroyed;
-	uint64_t end; /* no extent lies past it */
-	uint64_t snapshot;
+	uint64_t end;		/* no extent lies past it */
 	uint64_t blocks, stamp; /* as in ObjectUsage */
 	struct version floor;	/* older writes are refused everywhere */
 	struct cut *cuts;	/* oldest first; none covers another */
 	size_t cut_count;
+	uint64_t source, copied; /* as in ObjectRecord */
+	Sheen__CopyState copy_state;
 };
 
 static inline struct object_id object_id_from(const Sheen__ObjectId *message)
@@ -35,9 +35,26 @@ static inline bool object_exists(const struct object *object)
 	return object->written && !version_older(object->newest, object->destroyed);
 }
 
+static inline bool object_is_whole(const struct object *object)
+{
+	return object->copy_state == SHEEN__COPY_STATE__COPY_WHOLE;
+}
+
+static inline bool object_is_being_copied(const struct object *object)
+{
+	return object->copy_state == SHEEN__COPY_STATE__COPY_RUNNING;
+}
+
+static inline struct object_id object_source(const struct object *object)
+{
+	return (struct object_id){ object->source, object->id.shard };
+}
+
 /* An object with no record comes back blank. Needs object_cleanup, even if it fails. */
 MAY_WAIT int object_load(struct object *object, struct kv *kv, struct object_id id);
-/* The same from a record that a scan has met. */
+/* For whoever reads its windows: a copy that is not whole is loaded, but gives -EUCLEAN. */
+MAY_WAIT int object_load_whole(struct object *object, struct kv *kv, struct object_id id);
+/* As object_load, from a record that a scan has met. */
 int object_unpack(struct object *object, struct object_id id, struct slice value);
 /* Replaces a damaged record with one that loads as damaged for good. */
 void object_save_lost(struct object_id id, struct kv_batch *batch);

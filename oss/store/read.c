@@ -218,8 +218,8 @@ static bool finish_direct(struct reading *reading, uint64_t block)
 static MAY_WAIT int fill_image(struct reading *reading)
 {
 	uint64_t blocks = reading->result->n_checksums;
-	int err = object_load(&reading->object, reading->store->kv,
-			      object_id_from(reading->piece->object));
+	int err = object_load_whole(&reading->object, reading->store->kv,
+				    object_id_from(reading->piece->object));
 
 	if (err)
 		return err;

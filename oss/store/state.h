@@ -9,7 +9,7 @@
 
 /* The counts of the StoreRecord. */
 struct totals {
-	uint64_t objects, inline_blocks, next_inline;
+	uint64_t objects, inline_blocks, next_inline, extra_uses;
 };
 
 struct store {
@@ -24,6 +24,7 @@ struct store {
 	struct totals totals; /* as committed */
 	uint64_t trimmed_to;  /* no grave is older */
 	struct mutex auditing;
+	struct mutex cloning; /* held for one batch of a long clone */
 	bool failed, closing;
 	_Atomic bool interrupted; /* a long scan reads it on its own thread */
 

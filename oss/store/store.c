@@ -3,7 +3,7 @@
  *
  * A target holds data files (disk.h), which are one array of 4 KiB blocks, and an index (keys.h),
  * which maps each window of each object to its extents (window.h). An extent is what is left of one
- * write: its bytes' place, the writer's version and snapshot number, and the writer's checksums.
+ * write: its bytes' place, the writer's version and the writer's checksums.
  * A stored block holds bytes of one block of one object, in the same places, and zeros around them.
  *
  * A write (write.c) goes through three stages, each of which runs while the others do:
@@ -16,10 +16,14 @@
  *
  * A tiny write skips the first two, and puts its bytes in the batch (inline.h).
  *
+ * A clone (clone.h) gives a new object the windows of another. As no block is ever overwritten, all
+ * that sharing one takes is a count of the windows that use it (shares.h).
+ *
  * These hold at every moment:
  *
  *  - The index points only to data that has been flushed.
  *  - Reads (read.c) go by the index alone, which shows a batch only once it is durable.
+ *  - A block is unmapped by the batch that takes it from the last window that uses it.
  *  - An unmapped block is handed out again only after the batch that unmapped it is durable, and
  *    after every read that began before then has ended (space.h).
  *  - A byte is that of the greatest version that wrote it, unless a cut or destroy (cut.c) of a
@@ -28,7 +32,8 @@
  * So there is no recovery. After a crash the index is as of some batch, no older than the last that
  * was acknowledged. All that it points to is on the disk, and blocks that were written for later
  * batches are free, because nothing says otherwise. A cut that was not answered has hidden either
- * all that it covers or none, and its repeat frees the rest.
+ * all that it covers or none, and its repeat frees the rest. A clone that was not answered
+ * cannot be read until its repeat has finished it.
  *
  * After a failed write, flush or commit nobody knows what the disk holds, and a second flush might
  * succeed without having written anything. The store then refuses every call until it is reopened.
@@ -70,6 +75,7 @@ void store_save_totals(struct kv_batch *batch, const uint8_t *uuid, struct total
 	record.objects = totals.objects;
 	record.inline_blocks = totals.inline_blocks;
 	record.next_inline = totals.next_inline;
+	record.extra_uses = totals.extra_uses;
 	index_put(batch, key_of_store(), &record.base);
 }
 
@@ -130,8 +136,8 @@ static MAY_WAIT int load(struct store *store, const Sheen__TargetLabel *label, s
 				 "back its own",
 				 store->dir);
 	memcpy(store->uuid, record->uuid.data, STORE_UUID_SIZE);
-	store->totals =
-		(struct totals){ record->objects, record->inline_blocks, record->next_inline };
+	store->totals = (struct totals){ record->objects, record->inline_blocks,
+					 record->next_inline, record->extra_uses };
 
 	err = space_open(&store->space, &store->disk, store->kv, label);
 	if (err) {
@@ -158,6 +164,7 @@ MAY_WAIT int store_open(struct store **out, const struct store_config *config, s
 	store->changed = config->changed;
 	store->owner = config->owner;
 	mutex_init(&store->auditing);
+	mutex_init(&store->cloning);
 
 	int err = offload(open_files, &opening);
 	if (!err)

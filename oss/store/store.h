@@ -26,7 +26,7 @@ struct store_config {
 };
 
 MAY_WAIT int store_open(struct store **out, const struct store_config *config, struct error *error);
-/* Makes long cuts and trims give up with -ECANCELED, from now on. */
+/* Makes long cuts, clones and trims give up with -ECANCELED, from now on. */
 void store_interrupt(struct store *store);
 /* No call may be running. */
 MAY_WAIT void store_close(struct store *store);
@@ -81,8 +81,9 @@ MAY_WAIT int store_read(struct store *store, Sheen__ReadPiece *const *pieces, si
 void store_reply_cleanup(Sheen__ReadReply *reply);
 
 /*
- * Returns once the cuts are durable and their space is free. One that fails may have been made in
- * part, and is finished by repeating it. A destroy with no version removes every version.
+ * Returns once the cuts and clones are durable, and what they freed is free. One that fails may
+ * have been made in part, and is finished by repeating it. A destroy with no version removes every
+ * version.
  */
 MAY_WAIT int store_cut(struct store *store, Sheen__CutPiece *const *pieces, size_t count,
 		       struct error *error);
@@ -103,5 +104,6 @@ MAY_WAIT int store_list(struct store *store, const Sheen__ListObjects *in,
 MAY_WAIT int store_verify(struct store *store, const Sheen__Verify *in, Sheen__VerifyReply **reply,
 			  struct error *error);
 
-/* Forgets the objects that were destroyed before @before, a clock_wall time. */
+/* Forgets the objects destroyed before @before, a clock_wall time, but no copy before its source.
+ */
 MAY_WAIT int store_trim(struct store *store, uint64_t before);

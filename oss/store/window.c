@@ -47,6 +47,8 @@ static int take_record(struct window *window)
 {
 	uint64_t end = 0;
 
+	if (window->record->lost)
+		return -EUCLEAN;
 	for (size_t i = 0; i < window->record->n_extents; i++) {
 		const Sheen__Extent *stored = window->record->extents[i];
 
@@ -61,7 +63,6 @@ static int take_record(struct window *window)
 			       .sums = stored->checksums,
 			       .version = version_from(stored->version),
 			       .origin = version_from(stored->origin),
-			       .snapshot = stored->snapshot,
 		       });
 	}
 	return 0;
@@ -104,7 +105,6 @@ static Sheen__Extent *extent_to(struct stored_extent *stored, const struct exten
 	message->version = version_to(&stored->version, extent->version);
 	if (!version_is_zero(extent->origin))
 		message->origin = version_to(&stored->origin, extent->origin);
-	message->snapshot = extent->snapshot;
 	return message;
 }
 
@@ -124,6 +124,19 @@ void window_save(const struct window *window, struct kv_batch *batch, struct ind
 		extents[i] = extent_to(&stored[i], &window->extents[i]);
 	record.n_extents = window->count;
 	record.extents = extents;
+	index_put(batch, key, &record.base);
+}
+
+bool window_is_lost(const struct window *window)
+{
+	return window->record && window->record->lost;
+}
+
+void window_save_lost(struct kv_batch *batch, struct index_key key)
+{
+	Sheen__WindowRecord record = SHEEN__WINDOW_RECORD__INIT;
+
+	record.lost = true;
 	index_put(batch, key, &record.base);
 }
 
@@ -228,10 +241,19 @@ void window_list_runs(const struct extent *extents, size_t count, uint64_t numbe
 
 	if (!*runs)
 		sheen__runs__init(*runs = xmalloc(sizeof(**runs)));
-	for (const struct extent *extent = extents; extent < extents + count; extent++)
+	for (size_t i = 0; i < count; i++) {
+		const struct extent *extent = &extents[i];
+
 		list_run(*runs,
 			 (struct range){ base + extent->live.start, base + extent->live.end },
 			 version_is_zero(extent->origin) ? extent->version : extent->origin);
+	}
+}
+
+void window_blocks(const struct window *window, struct ranges *blocks)
+{
+	for (size_t i = 0; i < window->count; i++)
+		ranges_add(blocks, extent_blocks(&window->extents[i]));
 }
 
 _Static_assert(WINDOW_SIZE == 64 * STORE_BLOCK, "a window's map is one word");

@@ -1,6 +1,6 @@
 /*
  * A window is an aligned stretch of an object, whose extents are one record of the index. No block
- * is shared between windows, so all that splitting an extent involves is settled within one.
+ * is shared between windows of one object, so splitting an extent is settled within one.
  */
 #pragma once
 
@@ -22,7 +22,6 @@ struct extent {
 	const uint32_t *sums; /* borrowed, from the record or from whoever added the extent */
 	struct version version;
 	struct version origin; /* zero unless it was mended */
-	uint64_t snapshot;
 };
 
 /* A zeroed window is empty. */
@@ -75,6 +74,10 @@ MAY_WAIT int window_load(struct window *window, struct kv *kv, struct index_key 
 /* The same from a record that a scan has met. */
 int window_unpack(struct window *window, struct slice value);
 void window_save(const struct window *window, struct kv_batch *batch, struct index_key key);
+/* Whether a window that failed to load is one that window_save_lost made. */
+bool window_is_lost(const struct window *window);
+/* Stores a record that loads as damaged. */
+void window_save_lost(struct kv_batch *batch, struct index_key key);
 void window_cleanup(struct window *window);
 
 /* The index of the first extent that ends after @position, or count. */
@@ -86,5 +89,7 @@ bool window_cut(struct window *window, struct range bytes, struct version versio
 /* Lists @extents of window @number after the others. *runs is made if it is NULL. */
 void window_list_runs(const struct extent *extents, size_t count, uint64_t number,
 		      Sheen__Runs **runs);
+/* Adds to @blocks the addresses that its extents use. */
+void window_blocks(const struct window *window, struct ranges *blocks);
 /* Bit i says whether block i holds any data. */
 uint64_t window_map(const struct window *window);

@@ -143,7 +143,6 @@ static MAY_WAIT int map_bytes(struct txn *txn, struct open_object *object,
 			(bytes.start / STORE_BLOCK - piece->offset / STORE_BLOCK),
 		.version = version_from(piece->version),
 		.origin = version_from(piece->origin),
-		.snapshot = piece->snapshot,
 	};
 	SCOPED(ranges) struct ranges accepted = { 0 };
 	struct open_window *window;
@@ -180,7 +179,6 @@ static void note_write(struct open_object *open, const Sheen__WritePiece *piece)
 	if (version_older(object->newest, version))
 		object->newest = version;
 	object->written = true;
-	object->snapshot = max_u64(object->snapshot, piece->snapshot);
 	open->changed = true;
 }
 
@@ -192,7 +190,10 @@ static MAY_WAIT int map_piece(struct txn *txn, const Sheen__WritePiece *piece, c
 
 	if (err)
 		return err;
-	note_write(object, piece);
+	if (object_is_whole(&object->object))
+		note_write(object, piece);
+	else
+		txn->met_damage = true;
 	for (struct range left = piece_bytes(piece); left.start < left.end && !err;) {
 		uint64_t window_end = round_down(left.start, WINDOW_SIZE) + WINDOW_SIZE;
 		struct range bytes = { left.start, min_u64(left.end, window_end) };

@@ -63,6 +63,9 @@ LIMITS = {
     "train_cosmoflow_busy": (">=", 95),
     "rails_*_gain": (">=", 1.8),
     "rails_cut_pause": ("<", 2),
+    "fair_*_share": (">=", 40),
+    "fair_cap_*_error": ("<=", 10),
+    "fair_stat_*_ratio": ("<=", 5),
 }
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">=": operator.ge}
 # A delay of 1 ms each way. If messages took turns at it, no more than 2 reads would overlap.

@@ -15,12 +15,15 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from fair import fair
 from rails import rails
 from resilience import protection, rebuild, stores
 from rig import (KIB, MIB, OSTS, Cluster, files, read_time, require, run, say, say_share, status,
                  stream, sync_names)
 from scale_groups import GROUPS, TORCH_PREFIX_VARIABLE
 from shaped import LINK_BYTES, Site
+from snapshots import snapshots
+from tiers import tiers
 from tuning import costs, tuning
 
 TURNS = 5
@@ -225,7 +228,7 @@ def main(group: str, directory: Path, size: int) -> None:
     measure = {"scaleout": scaleout, "delay": delay, "many": many, "aged": aged, "crowd": crowd,
                "mmap": mapped, "torch": torch, "tuning": tuning, "costs": costs,
                "protection": protection, "rebuild": rebuild, "stores": stores,
-               "rails": rails}[group]
+               "rails": rails, "tiers": tiers, "fair": fair, "snapshots": snapshots}[group]
     measure(directory, size)
 
 

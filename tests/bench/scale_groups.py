@@ -27,4 +27,7 @@ GROUPS = {
     "rebuild": Group("REBUILD_MIB", "MiB", 1024, 64, 30),
     "stores": Group("STORES_FILES", "files", 50_000, 100, 20),
     "rails": Group("RAILS_MIB", "MiB/rail", 256, 2, 10),
+    "tiers": Group("TIERS_MIB", "MiB", 256, 64, 15),
+    "fair": Group("FAIR_SECONDS", "s", 10, 1, 20),
+    "snapshots": Group("SNAPSHOTS_FILES", "files", 1_000_000, 1000, 40),
 }

@@ -31,10 +31,10 @@ class Site:
         wait_for(lambda: [ost["state"] for ost in status(mount)["osts"]] == count * ["up"],
                  f"{count} OSTs")
 
-    def shape(self) -> None:
+    def shape(self, first: int = 0) -> None:
         # A queue shapes only what leaves, so each end has one.
         shape = ["root", "tbf", "rate", f"{8 * LINK_BYTES}bit", "burst", "128k", "latency", "50ms"]
-        for index, on_host in enumerate(self._hosts):
+        for index, on_host in enumerate(self._hosts[first:], first):
             run("tc", "qdisc", "replace", "dev", self._port(index), *shape)
             run(*on_host, "tc", "qdisc", "replace", "dev", "eth0", *shape)
 

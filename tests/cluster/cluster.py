@@ -134,6 +134,10 @@ class Cluster:
     def admin_flags(self) -> list[str]:
         return [f"--mgsnode={self.source().rsplit(':/', 1)[0]}", f"--key={self.key}"]
 
+    def administer(self, command: str, *arguments: object, check: bool = True) -> str:
+        """Runs a `sheen` command with no mount."""
+        return sheen(*command.split(), *self.admin_flags(), *arguments, check=check)
+
     def stop(self, name: str) -> None:
         os.kill(self.running[name], signal.SIGINT if name == "db" else signal.SIGTERM)
         self._expect_exit(name, self.running.pop(name), 0)

@@ -94,7 +94,7 @@ def test_what_administrators_change_is_there(cluster):
     sheen("pool", "new", cluster.mnt, "flash", "0,1,3")
     sheen("ost", "drain", cluster.mnt, 2, "--wait")
     sheen("ost", "drain", cluster.mnt, 2, "--stop")
-    sheen("key", "add", cluster.mnt, "--role", "client", cluster.dir / "client.key")
+    sheen("key", "add", cluster.mnt, "--role", "client", "--read-only", cluster.dir / "client.key")
     key = events(cluster)[-1]["detail"].split()[0]
     sheen("key", "revoke", cluster.mnt, key)
     sheen("fsck", cluster.mnt)
@@ -103,8 +103,9 @@ def test_what_administrators_change_is_there(cluster):
     sheen("client", "evict", cluster.mnt, second["id"])
     found = events(cluster)
     assert briefly(found) == [
-        "pool new flash 0-1,3", "ost drain 2", "ost drain 2 --stop", f"key add {key} client",
-        f"key revoke {key}", "fsck --repair", f"client evict {second['id']} {second['name']}"]
+        "pool new flash 0-1,3", "ost drain 2", "ost drain 2 --stop",
+        f"key add {key} client --read-only", f"key revoke {key}", "fsck --repair",
+        f"client evict {second['id']} {second['name']}"]
     assert {each["client"] for each in found} == {None}
 
 

@@ -16,6 +16,7 @@ from support import KIB, MIB, assert_holds, fails_with, opened, refusal, run, sc
 from support import wait_for, write_random, write_synced
 from tools_support import mds_nid, report, silent_nid, unchanged
 from users import ACCESS, OWNER, TEAM, acl, make_file
+from volume_support import make_volume, snapshot
 
 pytestmark = pytest.mark.tcp_only
 
@@ -424,3 +425,21 @@ def test_a_saved_orphan_gives_errors_for_its_stripe_on_a_lost_ost(cluster, rng):
         assert os.pread(fd, KIB, MIB) == data[MIB:MIB + KIB]
         with fails_with(EIO):
             os.pread(fd, KIB, 0)
+
+
+def test_snapshots_come_back_and_no_volume_gets_a_forgotten_ones_number(cluster, rng):
+    volume = make_volume(cluster.mnt / "volume")
+    files = {name: write_random(volume / name, 100 * KIB, rng) for name in ("open", "changed")}
+    past = snapshot(volume, "past")
+    write_synced(volume / "changed", b"new")
+    with opened(volume / "open", os.O_RDONLY):
+        (volume / "open").unlink()
+        backup = back_up(cluster)
+    later = write_random(make_volume(cluster.mnt / "later") / "file", 100 * KIB, rng)
+    restore(cluster, backup)
+    for name, data in files.items():
+        assert_holds(past / name, data)
+    assert "fsck --repair" in refusal("sheen", "volume", "create", cluster.mnt / "next")
+    assert list(fsck(cluster, "--repair").values()) == [{"orphan-object"}]
+    assert_holds(next((cluster.mnt / "lost+found").iterdir()), later)
+    assert report("volume", "create", cluster.mnt / "next")["number"] == 3

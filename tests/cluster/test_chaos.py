@@ -14,8 +14,10 @@ from chaos.ledger import TOP, Ledger
 from chaos.load import Load, prepare
 from chaos.records import record
 from model.sequential import LAYOUTS
+from model.volumes import CHANCES, drop_snapshots
 from protection import CODED, MIRRORED
-from support import rename_with, run, scaled, together, wait_for
+from quotas import assert_all_adds_up
+from support import SOAK, rename_with, run, scaled, sheen, together, wait_for
 
 pytestmark = pytest.mark.tcp_only
 
@@ -30,7 +32,7 @@ JITTER = {"debug.faults": "net_send=jitter:2ms+net_receive=jitter:2ms"
 # Short enough for outages to start rebuilds, and for pauses to start folds.
 UPKEEP = {"mds.rebuild_delay": "1s", "mds.fold_delay": "200ms", "client.slow_time": "300ms",
           "oss.rebuild_share": 100}
-KINDS = {"plain": LAYOUTS, "mirrored": MIRRORED, "coded": CODED, "protected": CODED + MIRRORED}
+KINDS = {"plain": LAYOUTS, "mirrored": MIRRORED, "coded": CODED, "snapshots": CODED + MIRRORED}
 
 
 def lose_a_target(cluster, rng):
@@ -45,14 +47,35 @@ def lose_a_target(cluster, rng):
     assert json.loads(cluster.administer("ost fail", index, "--wait", "--json"))["lost_files"] == 0
 
 
+def delete_volumes(cluster):
+    """Those of episodes that a fault has ended still have their files."""
+    for each in json.loads(cluster.administer("volume list", "--json"))["volumes"][1:]:
+        drop_snapshots(cluster.administer, each["path"])
+        assert_all_adds_up(root := cluster.mnt / each["path"][1:])
+        shutil.rmtree(root, ignore_errors=True)
+        cluster.administer("volume delete", each["path"])
+
+
+def assert_all_space_comes_back(cluster):
+    shutil.rmtree(cluster.mnt / TOP)
+    cluster.administer("snapshot schedule", "/", "--off")
+    drop_snapshots(cluster.administer, "/")
+    wait_for(lambda: not any(cluster.used().values()), "all space to come back")
+
+
 @pytest.mark.timeout(scaled(240, guest=240, soak=900))
 @pytest.mark.seeds(scaled(1, guest=1, soak=10))
-@pytest.mark.parametrize("kind", scaled(["plain", "protected"], guest=["plain"],
-                                        soak=["plain", "mirrored", "coded"]))
+@pytest.mark.parametrize("kind", scaled(["plain", "snapshots"], guest=["plain"],
+                                        soak=["plain", "mirrored", "coded", "snapshots"]))
 def test_faults_lose_nothing_that_was_promised(make_hosted_cluster, tmp_path, seed, tally, kind):
     cluster = make_hosted_cluster(osts=3 if kind == "plain" else 5, clients=3,
                                   settings=SETTINGS | UPKEEP | ({} if seed % 2 else JITTER))
-    load = Load(cluster, tmp_path, seed, KINDS[kind])
+    # Limits that nobody reaches, so that allowances are granted and ended throughout.
+    sheen("project", "-p", 1, "-s", cluster.mnt)
+    cluster.administer("setquota", "-p", 1, "-B", "8G", "-I", 20000)
+    if kind == "snapshots":
+        cluster.administer("snapshot schedule", "/", "--every", "1s", "--keep", 2)
+    load = Load(cluster, tmp_path, seed, KINDS[kind], volumes=kind == "snapshots")
     load.await_progress()
     struck, marks = set(), load.harm.marks()
     for each in faults.plan(cluster, random.Random(seed), scaled(1, guest=1, soak=9)):
@@ -83,9 +106,15 @@ def test_faults_lose_nothing_that_was_promised(make_hosted_cluster, tmp_path, se
     if kind != "plain":
         lose_a_target(cluster, random.Random(seed))
     load.audit()
+    delete_volumes(cluster)
+    assert_all_adds_up(cluster.mnt)
     report = json.loads(cluster.administer("fsck", "--json"))
     assert report["clean"] and report["inodes"] and report["objects"], report
     tally["inodes that fsck found clean"] += report["inodes"]
+
+    if kind == "snapshots":
+        assert_all_space_comes_back(cluster)
+        assert not SOAK or all(load.tally[f"of them {name}"] for name in CHANCES)
 
     tally.update(load.tally)
     reasons = re.findall(r"evicting client .*: (.*)", cluster.log("mds"))

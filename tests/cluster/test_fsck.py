@@ -111,7 +111,7 @@ def test_damaged_names_and_counts_are_found_and_mended(make_cluster, rng):
         ("bad-entry", ""), ("link-count", "/miscounted"), ("link-count", "/dir"),
         ("link-count", "/"), ("link-count", ""), ("bad-entry", "/mistyped"),
         ("bad-entry", "/second"), ("nameless", ""), ("orphan-object", "sheen-OST0000"),
-        ("account", ""), ("account", "sheen-OST0000")}
+        ("account", ""), ("account", "/"), ("account", "sheen-OST0000")}
     assert f"missing-entry: {mnt}/unlisted: " in run("sheen", "fsck", mnt, check=False).stdout
     assert not (mnt / "unlisted").exists() and (mnt / "miscounted").stat().st_nlink == 7
 

@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import supervisor
 from cluster import STORE, mount_counters
+from key_support import add_key, mounted
 from support import (MIB, NOBODY, PATIENCE, assert_holds, fails_with, opened, refusal, run, sheen,
                      wait_for, write_random, write_synced)
 from tools_support import mds_nid, report
@@ -23,11 +23,6 @@ from users import (ACCESS, CAPABILITY, MEMBER, NET_RAW, OWNER, STRANGER, TEAM, a
 
 tcp_only = pytest.mark.tcp_only
 GONE = (errno.ENOTCONN, errno.EIO)
-
-
-def add_key(cluster, file, *flags):
-    assert report("key", "add", cluster.mnt, file, *flags)["file"] == str(file)
-    return file
 
 
 def by_key(cluster, key):
@@ -41,18 +36,6 @@ def listed(*where):
 def secret_of(key):
     """It follows the file's header, the record's format and the key's id."""
     return key.read_bytes()[34:66]
-
-
-@contextlib.contextmanager
-def mounted(cluster, key):
-    point = key.with_suffix(".mnt")
-    point.mkdir()
-    run("mount.sheen", cluster.source(), point, "-o",
-        f"key={key},log={point}.log,pidfile={point}.pid")
-    pid = int(point.with_suffix(".mnt.pid").read_text())
-    yield point
-    run("umount.sheen", point)
-    assert wait_for(lambda: supervisor.exits().get(pid), "the client to end").status == 0
 
 
 @contextlib.contextmanager

@@ -25,9 +25,11 @@ ROUNDS = scaled(150, guest=10, soak=10000)
 KERNEL = tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
 
 
-@pytest.fixture
-def files(dirs):
+@pytest.fixture(params=scaled(["plain"], guest=["plain"], soak=["plain", "-N2", "--ec 2+1"]))
+def files(dirs, request):
     """Two pages of dots, as each client sees them."""
+    if request.param != "plain":
+        sheen("setstripe", *request.param.split(), dirs[0])
     (dirs[0] / "file").write_bytes(b"." * 2 * PAGE)
     return dirs[0] / "file", dirs[1] / "file"
 
@@ -41,6 +43,21 @@ def test_a_store_and_a_write_to_one_page_both_last(files, client):
                 os.pwrite(other, b"%8d" % n, 8)
                 mapped.flush()
                 assert_holds(files[1], (b"%8d" % n * 2).ljust(2 * PAGE, b"."))
+
+
+@pytest.mark.parametrize("layout", ["-c 2", "-N2", "--ec 2+1 -S 64K"])
+def test_stores_of_zeros_last_beside_another_nodes_write(dirs, rng, layout):
+    """With no lease to write, the mount finds the stores by comparing pages with the file."""
+    sheen("setstripe", *layout.split(), dirs[0] / "file")
+    data = bytearray(write_random(dirs[0] / "file", 256 * KIB, rng))
+    with opened(dirs[1] / "file", os.O_RDWR) as own, opened(dirs[0] / "file", os.O_WRONLY) as other:
+        with mmap.mmap(own, 0) as mapped:
+            for at in (0, 130 * KIB):
+                mapped[at:at + 100] = data[at:at + 100] = bytes(100)
+                data[at + 200:at + 205] = b"other"
+                os.pwrite(other, b"other", at + 200)
+                mapped.flush()
+    assert_holds(dirs[0] / "file", data)
 
 
 STORER = """

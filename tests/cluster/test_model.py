@@ -7,7 +7,9 @@ import pytest
 from cluster import mount_counters
 from model.sequential import LAYOUTS, Checker, Mismatch
 from model.shrink import shrink
-from support import KIB, MIB, scaled
+from model.volumes import CHANCES, VolumeChecker
+from protection import assert_sound
+from support import KIB, MIB, scaled, wait_for
 
 
 def check(views, local, seed, calls):
@@ -32,6 +34,18 @@ def test_rings_mounts_and_disk_caches_agree(make_cluster, tmp_path, seed):
     for name in ("ring_read", "ring_write", "ring_get", "read", "write"):
         assert checker.tally[name, True] > 10, name
     assert sum(mount_counters(mount)["client_disk_hit_bytes"] for mount in cluster.mounts)
+
+
+@pytest.mark.seeds(1)
+def test_snapshots_restores_and_migrations_match_copies_of_a_local_tree(cluster, tmp_path, seed):
+    checker = VolumeChecker(cluster.mounts, tmp_path, cluster.administer,
+                            largest=scaled(MIB, guest=100 * KIB), shrink_seconds=0,
+                            layouts=[*LAYOUTS, "-N2 -c 2 -S 64K", "--ec 2+1 -S 64K"])
+    checker.run(seed, scaled(2000, guest=150, soak=20_000))
+    for name in scaled(CHANCES, guest=[]):
+        assert checker.tally[name, True], name
+    wait_for(lambda: not any(cluster.used().values()), "all space to come back")
+    assert_sound(cluster)
 
 
 @pytest.mark.soak

@@ -10,7 +10,7 @@ import pytest
 
 import promises
 from cluster import Cluster
-from power.drive import DIRECTORIES, GROWTH, PARTITION_SIZE, PARTITIONS, Order, Phase
+from power.drive import DIRECTORIES, GROWTH, PARTITION_SIZE, PARTITIONS, Order, Phase, halves
 from power.write_log import Cut, WriteLog
 from promises import ROUND
 from support import GIB, KIB, ROOT, SOAK, assert_holds, run, sheen, write_synced
@@ -58,6 +58,7 @@ class Recording:
         self.home = directory / "cluster"
         total = sum(phase.steps for phase in phases)
         self.plans = {name: promises.plan(f"{seed} {name}", total) for name in DIRECTORIES}
+        self.halves = halves(phases)
         self.format(directory / "new")
         self.log = self.record(directory / "writes.img",
                                Order(socket.gethostname(), self.home, seed, phases))
@@ -110,6 +111,8 @@ class Recording:
     def check_promises(self, cluster, cut):
         for name, steps in self.plans.items():
             promises.check(cluster.mnt / name, steps, self.log.count(f"done {name}", cut))
+            for half in self.halves[:self.log.count("done snapshot", cut)]:
+                promises.check(cluster.mnt / f".snap/{half}" / name, steps[:half], half)
         if self.log.count("done growing", cut):
             assert_holds(cluster.mnt / "growth", GROWTH)
 

@@ -82,6 +82,7 @@ static const char *const seeds[] = {
 	     "0 FLUSH\n"
 	     "0 GIVE_BACK client=1 target=1 limit=0x2000000 orphans=98 orphans=5\n"
 	     "0 GIVE_BACK client=1\n"
+	     "0 END_ALLOWANCE client=1 all=1\n"
 	     "0 report ino=1\n"
 	     "0 disconnect\n"
 	     "0 read ino=1 start=0x100 end=0x200\n"
@@ -413,15 +414,16 @@ static MAY_WAIT void start(void)
 						 .serve = serve,
 						 .identify = tickets_identify });
 	pipes_listen(net, STAND_IN_PORT, NID_TCP);
-	core = core_create(
-		&(struct core_config){ .settings = &settings,
-				       .pool = pool,
-				       .key = *world_key(),
-				       .mds = pipes_nids(STAND_IN_PORT, NID_TCP),
-				       .fsname = "fs",
-				       .subdir = "",
-				       .name = "client",
-				       .hooks = { NULL, drop_attributes, drop_data, drop_name } });
+	core = core_create(&(struct core_config){ .settings = &settings,
+						  .pool = pool,
+						  .key = *world_key(),
+						  .mds = pipes_nids(STAND_IN_PORT, NID_TCP),
+						  .fsname = "fs",
+						  .subdir = "",
+						  .name = "client",
+						  .hooks = { .drop_attributes = drop_attributes,
+							     .drop_data = drop_data,
+							     .drop_name = drop_name } });
 	core_open_lane(core);
 	if (core_join(core, &error))
 		fuzz_fail("%s", error.text);

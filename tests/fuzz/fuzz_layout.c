@@ -125,7 +125,7 @@ static void place_all(Sheen__Layout *layout)
 		Sheen__Component *component = layout->components[i];
 
 		if (!component_has_objects(component))
-			fuzz_check(!placement_force(&mds, component) ||
+			fuzz_check(!placement_force(&mds, INODE_ROOT, component) ||
 				   component->ec_data > mds.all.domains);
 	}
 	fuzz_check(layout_is_sound(layout));

@@ -161,6 +161,27 @@ static const char *const seeds[] = {
 	"0 free_mib/1\n"
 	"0 wait/20\n"
 	"0? CREATE parent=1 name=late mode=010644\n",
+	TREE "2 POLICY action=1 text={\"grace\":\"1s\",\"rules\":[{\"name\":\"old\",\"when\":"
+	     "{\"unused_for\":\"1s\"},\"purge\":\"true\"}]}\n"
+	     "1 USE inos=@ino2\n"
+	     "0? SPILL ino=@ino2 object=@object0\n"
+	     "2 RUN_POLICY dry=1\n"
+	     "0 wait/20\n"
+	     "2 RUN_POLICY\n"
+	     "2 POLICY action=2\n",
+	TREE
+	"0 SET_PROJECT ino=@ino0 project.id=7 project.inherit=1\n"
+	"2 SET_QUOTA ino=1 kind=3 id=7 bytes.set_hard=1 bytes.hard=0x100000 files.set_soft=1 "
+	"files.soft=1\n"
+	"0 ALLOW ino=1 project=7 bytes=0x80000 spent=0 spent=0 spent=0 spent=0 spent=0 spent=0 "
+	"spent=0 spent=0\n"
+	"0 =END_ALLOWANCE bytes=0x1000\n"
+	"1 ALLOW ino=1 project=7 bytes=0x100000 spent=0 spent=0 spent=0 spent=0 spent=0 "
+	"spent=0 spent=0 spent=0\n"
+	"1 CREATE parent=@ino0 name=g mode=040755\n"
+	"1 GET_QUOTA ino=1 kind=3 list=1 privileged=1\n"
+	"1 GET_TOTALS ino=1\n"
+	"1 GET_SPACE ino=@ino0\n",
 	TREE "2 FSCK\n"
 	     "0 wait/12\n"
 	     "2? FSCK started=1\n"

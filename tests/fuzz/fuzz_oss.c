@@ -49,6 +49,14 @@ static const char *const seeds[] = {
 		"1? WRITE " PIECE "pieces.length=0x100000 pieces.version.grant=4\n"
 		"0 disconnect\n"
 		"0 wait/20\n",
+	WRITTEN
+	"1 WRITE " PIECE "pieces.offset=0x4000000 pieces.length=9000 pieces.version.grant=3\n"
+	"2& CUT +pieces.object.id=6 pieces.source=5 +pieces.object.id=7 pieces.source=6\n"
+	"2 CUT +pieces.object.id=6 pieces.source=5 +pieces.object.id=6 "
+	"pieces.object.shard=1 pieces.source=5\n"
+	"0 WRITE +pieces.object.id=6 pieces.offset=0x8ff8 pieces.length=90 pieces.version.grant=4\n"
+	"2 CUT " PIECE "pieces.destroy=1\n"
+	"2 READ +pieces.object.id=6 pieces.length=0xb000\n",
 	NULL,
 };
 
@@ -57,6 +65,7 @@ static struct buf_pool *pool;
 static struct ost ost;
 static bool started;
 static Sheen__Fence *fence;
+static uint64_t copies; /* the marks of the objects that clones have named */
 /* All of the OST's peers. */
 static struct lnet *net;
 static struct lnet_peer *peers[SCRIPT_ACTORS];
@@ -65,6 +74,11 @@ static struct lnet_peer *peers[SCRIPT_ACTORS];
 static uint64_t client_of(unsigned actor)
 {
 	return actor < SCRIPT_ACTORS - 1 ? FIRST_CLIENT + actor : 0;
+}
+
+static uint64_t mark_of(const Sheen__ObjectId *object)
+{
+	return (uint64_t)1 << object->id % 64;
 }
 
 static void on_started(struct ost *unused, const char *failure)
@@ -131,6 +145,7 @@ static MAY_WAIT void start(void)
 						 .serve = script_serve });
 	pipes_listen(net, MDS_PORT, NID_TCP);
 	fence = NULL;
+	copies = 0;
 	for (unsigned actor = 0; actor < SCRIPT_ACTORS; actor++) {
 		struct credential ticket = tickets_issue(client_of(actor));
 
@@ -233,6 +248,32 @@ static size_t lay_out(Sheen__Write *write, uint8_t *bulk)
 	return end;
 }
 
+static void note_clones(const Sheen__Cut *cut)
+{
+	for (size_t i = 0; i < cut->n_pieces; i++)
+		if (cut->pieces[i]->object && cut->pieces[i]->source)
+			copies |= mark_of(cut->pieces[i]->object);
+}
+
+static bool may_be_copy(const Sheen__ObjectId *object)
+{
+	return object && copies & mark_of(object);
+}
+
+/* Only a copy may be unfinished, and so give the errors of damage. */
+static bool may_meet_copy(const struct step *step)
+{
+	const Sheen__Write *write = (const Sheen__Write *)step->message;
+
+	if (step->which != OP_WRITE)
+		return copies && (step->which == OP_SEEK || step->which == OP_MAP ||
+				  step->which == OP_MEND || step->which == OP_COPY);
+	for (size_t i = 0; i < write->n_pieces; i++)
+		if (may_be_copy(write->pieces[i]->object))
+			return true;
+	return false;
+}
+
 /* Nothing damages this disk, so whatever was written, what is read matches its sums. */
 static void check_read(const Sheen__Read *read, const Sheen__ReadReply *reply, const uint8_t *bulk)
 {
@@ -243,10 +284,14 @@ static void check_read(const Sheen__Read *read, const Sheen__ReadReply *reply, c
 		const Sheen__ReadPiece *piece = read->pieces[i];
 		const Sheen__ReadResult *result = reply->results[i];
 
-		fuzz_check(!result->damaged);
-		fuzz_check(result->n_checksums == checksum_count(piece->offset, piece->length));
-		fuzz_check(checksum_verify(bulk + start, piece->offset, piece->length,
-					   result->checksums));
+		if (result->damaged) {
+			fuzz_check(may_be_copy(piece->object));
+		} else {
+			fuzz_check(result->n_checksums ==
+				   checksum_count(piece->offset, piece->length));
+			fuzz_check(checksum_verify(bulk + start, piece->offset, piece->length,
+						   result->checksums));
+		}
 		start = round_up(start + piece->length, OPS_PIECE_ALIGN);
 	}
 }
@@ -263,10 +308,12 @@ static MAY_WAIT int call_ost(const struct step *step)
 		fill_in(step);
 	if (step->which == OP_WRITE && !step->amount)
 		send.iov_len = lay_out((Sheen__Write *)step->message, buf->data);
+	if (step->which == OP_CUT)
+		note_clones((const Sheen__Cut *)step->message);
 
 	int err = script_call(step, peers[step->actor], NULL, &call);
 
-	fuzz_check(!call.answered || (err != -EIO && err != -EUCLEAN));
+	fuzz_check(!call.answered || (err != -EIO && err != -EUCLEAN) || may_meet_copy(step));
 	if (!err && step->which == OP_READ)
 		check_read((const Sheen__Read *)step->message, call.reply, buf->data);
 	message_free(call.reply);

@@ -206,6 +206,13 @@ ProtobufCMessage *stand_in_answer(const struct lnet_request *request)
 		return &answer_renew()->base;
 	case OP_MAKE_ROOM:
 		return make(type, "settled=1");
+	case OP_ALLOW:
+		return make(type,
+			    "sequence=%" PRIu64 " no_limits=1 lasts=-1 allowed=-1 allowed=-1 "
+			    "allowed=-1 allowed=-1 allowed=-1 allowed=-1 allowed=-1 allowed=-1",
+			    ++state.sequence);
+	case OP_GET_SPACE:
+		return make(type, "space.total_bytes=0x40000000 space.available_bytes=0x20000000");
 	case OP_RECLAIM:
 		return make(type, "epoch=%" PRIu64 " timeout=2000000000", state.epoch);
 	case OP_STATUS:

@@ -1,8 +1,9 @@
 #include "tests/unit/support_oss.h"
 
 #include "common/checksum.h"
+#include "common/fault.h"
 #include "oss/format.h"
-#include "oss/store/disk.h"
+#include "oss/store/state.h"
 
 #define STALE 0xa5
 
@@ -149,6 +150,17 @@ MAY_WAIT int rig_destroy(struct rig *rig, uint64_t object, uint64_t version)
 	return cut(rig, object, (struct range){ 0 }, version, true);
 }
 
+MAY_WAIT int rig_clone(struct rig *rig, uint64_t object, uint64_t source)
+{
+	Sheen__CutPiece piece = SHEEN__CUT_PIECE__INIT, *listed = &piece;
+	Sheen__ObjectId id = SHEEN__OBJECT_ID__INIT;
+
+	id.id = object;
+	piece.object = &id;
+	piece.source = source;
+	return store_cut(rig->store, &listed, 1, NULL);
+}
+
 MAY_WAIT int rig_read(struct rig *rig, uint64_t object, uint64_t offset, void *out, size_t length)
 {
 	Sheen__ReadPiece piece = SHEEN__READ_PIECE__INIT, *listed = &piece;
@@ -218,4 +230,83 @@ MAY_WAIT uint64_t rig_seek(struct rig *rig, uint64_t object, struct range bytes,
 		found = reply.found;
 	}
 	return seek.offset;
+}
+
+MAY_WAIT void rig_put_record(struct rig *rig, struct index_key key, const void *value, size_t size)
+{
+	struct kv_batch *batch = kv_batch_new();
+
+	kv_batch_put(batch, key_slice(&key), (struct slice){ value, size });
+	assert_int_equal(kv_commit(rig->store->kv, batch), 0);
+	kv_batch_free(batch);
+}
+
+static int count_key(void *count, struct slice key, struct slice value)
+{
+	++*(size_t *)count;
+	return 0;
+}
+
+MAY_WAIT size_t rig_count_records(struct rig *rig)
+{
+	size_t count = 0;
+
+	assert_int_equal(kv_scan(rig->store->kv, (struct slice){ "a", 1 }, (struct slice){ "z", 1 },
+				 count_key, &count),
+			 0);
+	return count;
+}
+
+MAY_WAIT Sheen__ListObjectsReply *rig_audit(struct rig *rig)
+{
+	Sheen__ListObjects request = SHEEN__LIST_OBJECTS__INIT;
+	Sheen__ListObjectsReply *reply;
+
+	request.audit = true;
+	assert_int_equal(store_list(rig->store, &request, &reply, NULL), 0);
+	return reply;
+}
+
+MAY_WAIT void rig_assert_sound(struct rig *rig)
+{
+	SCOPED(message) Sheen__ListObjectsReply *reply = rig_audit(rig);
+	const Sheen__Audit *audit = reply->audit;
+
+	assert_false(audit->unreadable);
+	assert_true(audit->same_blocks);
+	assert_int_equal(audit->miscounted_objects, 0);
+	assert_int_equal(audit->objects, audit->recorded_objects);
+	assert_int_equal(audit->inline_blocks, audit->recorded_inline_blocks);
+	assert_int_equal(audit->used_blocks * STORE_BLOCK, rig_space(rig).used_bytes);
+}
+
+MAY_WAIT void rig_assert_empty(struct rig *rig)
+{
+	Sheen__Space space = rig_space(rig);
+
+	assert_int_equal(space.used_bytes, 0);
+	assert_int_equal(space.used_files, 0);
+	assert_int_equal(space.available_bytes, space.total_bytes);
+	rig_assert_sound(rig);
+	assert_int_equal(store_trim(rig->store, NEVER), 0);
+	assert_int_equal(rig_count_records(rig), 1);
+}
+
+void rig_crash_at(uint64_t step)
+{
+	SCOPED(heap)
+	char *fault =
+		xasprintf("oss_%s_commit=error@%" PRIu64, step % 2 ? "after" : "before", step / 2);
+
+	assert_int_equal(fault_arm(fault, NULL), 0);
+}
+
+MAY_WAIT bool rig_recover(struct rig *rig)
+{
+	bool crashed = store_has_failed(rig->store);
+
+	assert_int_equal(fault_arm("", NULL), 0);
+	if (crashed)
+		rig_reopen(rig);
+	return crashed;
 }

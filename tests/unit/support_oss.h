@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/ranges.h"
+#include "oss/store/keys.h"
 #include "oss/store/store.h"
 #include "tests/unit/support.h"
 
@@ -41,6 +42,7 @@ MAY_WAIT int rig_fill(struct rig *rig, uint64_t object, uint64_t offset, size_t 
 MAY_WAIT int rig_cut(struct rig *rig, uint64_t object, uint64_t offset, uint64_t version);
 MAY_WAIT int rig_punch(struct rig *rig, uint64_t object, struct range bytes, uint64_t version);
 MAY_WAIT int rig_destroy(struct rig *rig, uint64_t object, uint64_t version);
+MAY_WAIT int rig_clone(struct rig *rig, uint64_t object, uint64_t source);
 /* Checks the checksums and the padding. -ENOENT if missing, -EBADMSG if damaged. */
 MAY_WAIT int rig_read(struct rig *rig, uint64_t object, uint64_t offset, void *out, size_t length);
 /* Whether those bytes can be read, and are all @fill. */
@@ -48,3 +50,17 @@ MAY_WAIT bool rig_holds(struct rig *rig, uint64_t object, uint64_t offset, size_
 MAY_WAIT uint64_t rig_blocks(struct rig *rig, uint64_t object);
 /* Where in @bytes the first data or hole is; or their end. */
 MAY_WAIT uint64_t rig_seek(struct rig *rig, uint64_t object, struct range bytes, bool hole);
+
+/* These two go behind the store's back. */
+MAY_WAIT void rig_put_record(struct rig *rig, struct index_key key, const void *value, size_t size);
+MAY_WAIT size_t rig_count_records(struct rig *rig);
+
+MAY_WAIT Sheen__ListObjectsReply *rig_audit(struct rig *rig);
+MAY_WAIT void rig_assert_sound(struct rig *rig);
+/* All space is free and, once it has been trimmed, the index holds only its totals. */
+MAY_WAIT void rig_assert_empty(struct rig *rig);
+
+/* Stops the store dead at @step from now. Each commit is two: before it is durable, and after. */
+void rig_crash_at(uint64_t step);
+/* Tells whether it came to that, and if so opens the store again. */
+MAY_WAIT bool rig_recover(struct rig *rig);

@@ -3,152 +3,9 @@
 
 #include "common/record.h"
 #include "proto/squash.h"
-#include "tests/unit/support_client.h"
+#include "tests/unit/support_client_holder.h"
 
 #define USER 1001
-
-/* The holder of a key, with lines to the MDS and to one OST. */
-struct holder {
-	const struct site *site;
-	struct key key;
-	struct lnet *net;
-	struct lnet_peer *mds, *ost;
-	Sheen__Context context;
-	Sheen__Address address;
-	uint8_t fs_uuid[16];
-	struct credential ticket;
-};
-
-/* It caches nothing, so every recall is answered at once. */
-static MAY_WAIT int agree(struct lnet_request *request)
-{
-	return lnet_reply(request, NULL);
-}
-
-static struct holder *holder_of(const struct site *site, const struct key *key)
-{
-	struct holder *holder = xcalloc(1, sizeof(*holder));
-
-	holder->site = site;
-	holder->key = *key;
-	holder->net = lnet_create(
-		&(struct lnet_config){ .settings = &site->settings, .key = *key, .serve = agree });
-	holder->mds = lnet_peer_new(holder->net, &site->config.mds);
-	sheen__context__init(&holder->context);
-	return holder;
-}
-
-static MAY_WAIT void holder_cleanup(struct holder **holder)
-{
-	lnet_peer_free((*holder)->mds);
-	lnet_peer_free((*holder)->ost);
-	lnet_destroy((*holder)->net);
-	free(*holder);
-}
-
-static MAY_WAIT int ask(struct holder *holder, struct lnet_peer *peer, enum opcode opcode,
-			void *request, void *reply)
-{
-	struct lnet_call call = { .opcode = opcode, .request = request };
-
-	holder->context.number++;
-	*op_context(request) = &holder->context;
-
-	int err = lnet_peer_call(peer, &call);
-
-	if (reply)
-		memcpy(reply, &call.reply, sizeof(call.reply));
-	else
-		message_free(call.reply);
-	return err;
-}
-
-/* A call with nothing in it but its context. */
-static MAY_WAIT int ask_blank(struct holder *holder, struct lnet_peer *peer, enum opcode opcode)
-{
-	const ProtobufCMessageDescriptor *type = op_find(opcode)->request;
-	SCOPED(heap) void *request = xmalloc(type->sizeof_message);
-
-	protobuf_c_message_init(type, request);
-	return ask(holder, peer, opcode, request, NULL);
-}
-
-static MAY_WAIT int ask_space(struct holder *holder)
-{
-	Sheen__Statfs request = SHEEN__STATFS__INIT;
-
-	request.address = &holder->address;
-	return ask(holder, holder->ost, OP_STATFS, &request, NULL);
-}
-
-/* Makes the next call to the OST on a new connection, with that credential. */
-static MAY_WAIT void dial_ost(struct holder *holder, const struct credential *credential)
-{
-	SCOPED(holder) struct holder *admin = holder_of(holder->site, &holder->site->config.key);
-	SCOPED(message) Sheen__StatusReply *status = NULL;
-	Sheen__Status request = SHEEN__STATUS__INIT;
-	struct nid_list nids;
-
-	assert_int_equal(ask(admin, admin->mds, OP_STATUS, &request, &status), 0);
-	assert_int_equal(nid_list_parse(&nids, status->map->targets[0]->nids, NULL), 0);
-	sheen__address__init(&holder->address);
-	holder->address.target = status->map->targets[0]->id;
-	holder->address.fs_uuid = (ProtobufCBinaryData){ sizeof(holder->fs_uuid), holder->fs_uuid };
-	lnet_peer_free(holder->ost);
-	holder->ost = lnet_peer_new(holder->net, &nids);
-	lnet_peer_set_credential(holder->ost, credential);
-}
-
-/* Every holder mounts under one name, and as one instance. */
-static MAY_WAIT void join(struct holder *holder)
-{
-	SCOPED(message) Sheen__MountReply *reply = NULL;
-	Sheen__Mount request = SHEEN__MOUNT__INIT;
-
-	request.fsname = "sheen";
-	request.name = "host:/mnt";
-	request.instance = (ProtobufCBinaryData){ 1, (uint8_t *)"i" };
-	assert_int_equal(ask(holder, holder->mds, OP_MOUNT, &request, &reply), 0);
-	assert_int_equal(
-		ticket_receive(&holder->ticket, &holder->key, reply->client, reply->ticket), 0);
-	holder->context.client = reply->client;
-	holder->context.epoch = reply->epoch;
-	memcpy(holder->fs_uuid, reply->fs_uuid.data, sizeof(holder->fs_uuid));
-	dial_ost(holder, &holder->ticket);
-}
-
-/* Of a new key. One that can mount has. */
-static MAY_WAIT struct holder *new_holder(const struct site *site, struct identity who)
-{
-	SCOPED(holder) struct holder *admin = holder_of(site, &site->config.key);
-	SCOPED(exchange) struct exchange exchange = exchange_begin();
-	SCOPED(message) Sheen__AddKeyReply *reply = NULL;
-	Sheen__AddKey request = SHEEN__ADD_KEY__INIT;
-	Sheen__Rights rights = SHEEN__RIGHTS__INIT;
-	/* Whatever a key's file says of its role counts for nothing. */
-	struct key key = { .role = KEY_ADMIN };
-
-	rights.role = who.role;
-	rights.read_only = who.read_only;
-	rights.root_squash = who.root_squash;
-	request.rights = &rights;
-	request.share = (ProtobufCBinaryData){ sizeof(exchange.share), exchange.share };
-	assert_int_equal(ask(admin, admin->mds, OP_ADD_KEY, &request, &reply), 0);
-	assert_int_equal(exchange_finish(&exchange, reply->share, admin->key.secret, key.secret),
-			 0);
-	memcpy(key.id, reply->id.data, KEY_ID_SIZE);
-
-	struct holder *holder = holder_of(site, &key);
-
-	if (who.role != KEY_SERVER)
-		join(holder);
-	return holder;
-}
-
-static MAY_WAIT struct holder *new_client(const struct site *site)
-{
-	return new_holder(site, (struct identity){ .role = KEY_CLIENT });
-}
 
 static MAY_WAIT void revoke_key(const struct holder *holder)
 {
@@ -160,7 +17,7 @@ static MAY_WAIT void revoke_key(const struct holder *holder)
 	for (bool told = false; !told;) {
 		SCOPED(message) Sheen__RevokeKeyReply *reply = NULL;
 
-		assert_int_equal(ask(admin, admin->mds, OP_REVOKE_KEY, &request, &reply), 0);
+		assert_int_equal(holder_ask(admin, admin->mds, OP_REVOKE_KEY, &request, &reply), 0);
 		told = !reply->untold;
 	}
 }
@@ -174,38 +31,8 @@ static MAY_WAIT void fetch_issuer(struct holder *server, uint8_t *issuer)
 	request.uuid = (ProtobufCBinaryData){ KEY_ID_SIZE, server->key.id };
 	request.index = 9;
 	request.check_only = true;
-	assert_int_equal(ask(server, server->mds, OP_REGISTER, &request, &reply), 0);
+	assert_int_equal(holder_ask(server, server->mds, OP_REGISTER, &request, &reply), 0);
 	assert_int_equal(secret_unseal(server->key.secret, reply->issuer, issuer), 0);
-}
-
-static MAY_WAIT int create(struct holder *holder, uint64_t parent, const char *name, uint32_t mode,
-			   Sheen__InodeReply **reply)
-{
-	Sheen__Create request = SHEEN__CREATE__INIT;
-
-	request.parent = parent;
-	request.name = xattrs_name(name);
-	request.mode = mode;
-	return ask(holder, holder->mds, OP_CREATE, &request, reply);
-}
-
-static MAY_WAIT uint64_t make(struct holder *holder, uint64_t parent, const char *name,
-			      uint32_t mode)
-{
-	SCOPED(message) Sheen__InodeReply *reply = NULL;
-
-	assert_int_equal(create(holder, parent, name, mode, &reply), 0);
-	return reply->inodes[0]->inode->ino;
-}
-
-static MAY_WAIT int acquire(struct holder *holder, uint64_t ino, bool write)
-{
-	Sheen__Acquire request = SHEEN__ACQUIRE__INIT;
-
-	request.ino = ino;
-	request.end = 1;
-	request.write = write;
-	return ask(holder, holder->mds, OP_ACQUIRE, &request, NULL);
 }
 
 static MAY_WAIT int claim(struct holder *holder, bool owned)
@@ -219,12 +46,12 @@ static MAY_WAIT int claim(struct holder *holder, bool owned)
 	holding.n_writable = owned ? 0 : ARRAY_SIZE(range);
 	request.holdings = &holdings;
 	request.n_holdings = 1;
-	return ask(holder, holder->mds, OP_RECLAIM, &request, NULL);
+	return holder_ask(holder, holder->mds, OP_RECLAIM, &request, NULL);
 }
 
 static MAY_WAIT void leave(struct holder *holder)
 {
-	assert_int_equal(ask_blank(holder, holder->mds, OP_UNMOUNT), 0);
+	assert_int_equal(holder_ask_blank(holder, holder->mds, OP_UNMOUNT), 0);
 }
 
 LOOP_TEST(a_wrong_key_is_refused_by_both)
@@ -239,30 +66,32 @@ LOOP_TEST(a_wrong_key_is_refused_by_both)
 		struct credential credential;
 
 		credential_of_key(&credential, &keys[i]);
-		dial_ost(stranger, &credential);
-		assert_int_equal(ask_blank(stranger, stranger->mds, OP_STATUS), -EKEYREJECTED);
-		assert_int_equal(ask_space(stranger), -EKEYREJECTED);
+		holder_dial_ost(stranger, &credential);
+		assert_int_equal(holder_ask_blank(stranger, stranger->mds, OP_STATUS),
+				 -EKEYREJECTED);
+		assert_int_equal(holder_ask_space(stranger), -EKEYREJECTED);
 	}
 }
 
 LOOP_TEST(each_role_makes_only_its_own_calls)
 {
-	static const enum opcode for_admins[] = { OP_ADD_KEY,	   OP_LIST_KEYS, OP_REVOKE_KEY,
-						  OP_LIST_CLIENTS, OP_EVICT,	 OP_FSCK,
-						  OP_SCRUB,	   OP_BACKUP,	 OP_CHANGE_POOL,
-						  OP_READ_AUDIT };
+	static const enum opcode for_admins[] = {
+		OP_ADD_KEY,	  OP_LIST_KEYS,	   OP_REVOKE_KEY, OP_LIST_CLIENTS, OP_EVICT,
+		OP_FSCK,	  OP_SCRUB,	   OP_BACKUP,	  OP_CHANGE_POOL,  OP_READ_AUDIT,
+		OP_CHANGE_VOLUME, OP_LIST_VOLUMES, OP_SNAPSHOTS,  OP_POLICY,	   OP_RUN_POLICY
+	};
 	SCOPED(holder) struct holder *client = new_client(state);
 	SCOPED(holder)
 	struct holder *server = new_holder(state, (struct identity){ .role = KEY_SERVER });
 
 	for (size_t i = 0; i < ARRAY_SIZE(for_admins); i++) {
-		assert_int_equal(ask_blank(client, client->mds, for_admins[i]), -EPERM);
-		assert_int_equal(ask_blank(server, server->mds, for_admins[i]), -EPERM);
+		assert_int_equal(holder_ask_blank(client, client->mds, for_admins[i]), -EPERM);
+		assert_int_equal(holder_ask_blank(server, server->mds, for_admins[i]), -EPERM);
 	}
-	assert_int_equal(ask_blank(client, client->mds, OP_REGISTER), -EPERM);
-	assert_int_equal(ask_blank(server, server->mds, OP_STATUS), 0);
-	assert_int_equal(ask_blank(server, server->mds, OP_MOUNT), -EPERM);
-	assert_int_equal(ask_blank(server, server->mds, OP_LOOKUP), -EPERM);
+	assert_int_equal(holder_ask_blank(client, client->mds, OP_REGISTER), -EPERM);
+	assert_int_equal(holder_ask_blank(server, server->mds, OP_STATUS), 0);
+	assert_int_equal(holder_ask_blank(server, server->mds, OP_MOUNT), -EPERM);
+	assert_int_equal(holder_ask_blank(server, server->mds, OP_LOOKUP), -EPERM);
 }
 
 LOOP_TEST(an_ost_serves_clients_by_ticket_and_cuts_only_for_the_mds)
@@ -272,23 +101,23 @@ LOOP_TEST(an_ost_serves_clients_by_ticket_and_cuts_only_for_the_mds)
 	struct holder *admin = new_holder(site, (struct identity){ .role = KEY_ADMIN });
 	struct credential credential;
 
-	assert_int_equal(ask_space(admin), 0);
-	assert_int_equal(ask_blank(admin, admin->ost, OP_CUT), -EPERM);
-	assert_int_equal(ask_blank(admin, admin->ost, OP_LIST_OBJECTS), -EPERM);
-	assert_int_equal(ask_blank(admin, admin->ost, OP_VERIFY), -EPERM);
+	assert_int_equal(holder_ask_space(admin), 0);
+	assert_int_equal(holder_ask_blank(admin, admin->ost, OP_CUT), -EPERM);
+	assert_int_equal(holder_ask_blank(admin, admin->ost, OP_LIST_OBJECTS), -EPERM);
+	assert_int_equal(holder_ask_blank(admin, admin->ost, OP_VERIFY), -EPERM);
 
 	credential_of_key(&credential, &admin->key);
-	dial_ost(admin, &credential);
-	assert_int_equal(ask_space(admin), -EKEYREJECTED);
+	holder_dial_ost(admin, &credential);
+	assert_int_equal(holder_ask_space(admin), -EKEYREJECTED);
 
 	/* The key with which the OST itself is served. */
 	credential_of_key(&credential, &site->config.key);
-	dial_ost(admin, &credential);
+	holder_dial_ost(admin, &credential);
 	admin->context.client = 0;
-	assert_int_equal(ask_space(admin), 0);
-	assert_int_equal(ask_blank(admin, admin->ost, OP_READ), -EPERM);
-	assert_int_equal(ask_blank(admin, admin->ost, OP_WRITE), -EPERM);
-	assert_int_equal(ask_blank(admin, admin->ost, OP_CUT), -EPERM);
+	assert_int_equal(holder_ask_space(admin), 0);
+	assert_int_equal(holder_ask_blank(admin, admin->ost, OP_READ), -EPERM);
+	assert_int_equal(holder_ask_blank(admin, admin->ost, OP_WRITE), -EPERM);
+	assert_int_equal(holder_ask_blank(admin, admin->ost, OP_CUT), -EPERM);
 }
 
 LOOP_TEST(a_session_is_only_for_the_key_that_made_it)
@@ -300,12 +129,12 @@ LOOP_TEST(a_session_is_only_for_the_key_that_made_it)
 	assert_int_not_equal(other->context.client, victim->context.client);
 	for (size_t i = 0; i < ARRAY_SIZE(ids); i++) {
 		other->context.client = ids[i];
-		assert_int_equal(ask_blank(other, other->mds, OP_RENEW), -ESHUTDOWN);
-		assert_int_equal(ask_blank(other, other->mds, OP_UNMOUNT), -ESHUTDOWN);
-		assert_int_equal(ask_blank(other, other->ost, OP_READ), -ESHUTDOWN);
-		assert_int_equal(ask_blank(other, other->ost, OP_WRITE), -ESHUTDOWN);
+		assert_int_equal(holder_ask_blank(other, other->mds, OP_RENEW), -ESHUTDOWN);
+		assert_int_equal(holder_ask_blank(other, other->mds, OP_UNMOUNT), -ESHUTDOWN);
+		assert_int_equal(holder_ask_blank(other, other->ost, OP_READ), -ESHUTDOWN);
+		assert_int_equal(holder_ask_blank(other, other->ost, OP_WRITE), -ESHUTDOWN);
 	}
-	assert_int_equal(ask_blank(victim, victim->mds, OP_RENEW), 0);
+	assert_int_equal(holder_ask_blank(victim, victim->mds, OP_RENEW), 0);
 }
 
 LOOP_TEST(a_read_only_key_changes_nothing_on_either)
@@ -319,17 +148,17 @@ LOOP_TEST(a_read_only_key_changes_nothing_on_either)
 	SCOPED(holder)
 	struct holder *reader =
 		new_holder(state, (struct identity){ KEY_CLIENT, .read_only = true });
-	uint64_t file = make(writer, INODE_ROOT, "read-only", S_IFREG | 0666);
+	uint64_t file = holder_make(writer, INODE_ROOT, "read-only", S_IFREG | 0666);
 
 	leave(writer);
 	for (size_t i = 0; i < ARRAY_SIZE(changes); i++)
-		assert_int_equal(ask_blank(reader, reader->mds, changes[i]), -EROFS);
-	assert_int_equal(acquire(reader, file, true), -EROFS);
-	assert_int_equal(acquire(reader, file, false), 0);
+		assert_int_equal(holder_ask_blank(reader, reader->mds, changes[i]), -EROFS);
+	assert_int_equal(holder_acquire(reader, file, true), -EROFS);
+	assert_int_equal(holder_acquire(reader, file, false), 0);
 	assert_int_equal(claim(reader, false), -EROFS);
 	assert_int_equal(claim(reader, true), -EROFS);
-	assert_int_equal(ask_blank(reader, reader->ost, OP_WRITE), -EROFS);
-	assert_int_equal(ask_space(reader), 0);
+	assert_int_equal(holder_ask_blank(reader, reader->ost, OP_WRITE), -EROFS);
+	assert_int_equal(holder_ask_space(reader), 0);
 	leave(reader);
 }
 
@@ -344,7 +173,7 @@ static MAY_WAIT int set_owner(struct holder *holder, uint64_t ino, int uid, int 
 	request.uid = uid;
 	request.gid = gid;
 	request.mode = mode;
-	return ask(holder, holder->mds, OP_SETATTR, &request, NULL);
+	return holder_ask(holder, holder->mds, OP_SETATTR, &request, NULL);
 }
 
 static MAY_WAIT int set_xattr(struct holder *holder, uint64_t ino, const char *name)
@@ -353,7 +182,7 @@ static MAY_WAIT int set_xattr(struct holder *holder, uint64_t ino, const char *n
 
 	request.ino = ino;
 	request.name = xattrs_name(name);
-	return ask(holder, holder->mds, OP_SET_XATTR, &request, NULL);
+	return holder_ask(holder, holder->mds, OP_SET_XATTR, &request, NULL);
 }
 
 static MAY_WAIT int rename_in(struct holder *holder, uint64_t dir, const char *from, const char *to)
@@ -363,7 +192,7 @@ static MAY_WAIT int rename_in(struct holder *holder, uint64_t dir, const char *f
 	request.parent = request.new_parent = dir;
 	request.name = xattrs_name(from);
 	request.new_name = xattrs_name(to);
-	return ask(holder, holder->mds, OP_RENAME, &request, NULL);
+	return holder_ask(holder, holder->mds, OP_RENAME, &request, NULL);
 }
 
 static MAY_WAIT void expect_closed(struct holder *holder, uint64_t dir, uint64_t file)
@@ -377,14 +206,14 @@ static MAY_WAIT void expect_closed(struct holder *holder, uint64_t dir, uint64_t
 	lookup.parent = list.ino = remove.parent = link.parent = layout.ino = dir;
 	lookup.name = remove.name = link.name = xattrs_name("file");
 	link.ino = file;
-	assert_int_equal(ask(holder, holder->mds, OP_LOOKUP, &lookup, NULL), -EACCES);
-	assert_int_equal(ask(holder, holder->mds, OP_READDIR, &list, NULL), -EACCES);
-	assert_int_equal(ask(holder, holder->mds, OP_REMOVE, &remove, NULL), -EACCES);
-	assert_int_equal(ask(holder, holder->mds, OP_LINK, &link, NULL), -EACCES);
-	assert_int_equal(ask(holder, holder->mds, OP_SET_LAYOUT, &layout, NULL), -EPERM);
-	assert_int_equal(create(holder, dir, "new", S_IFREG, NULL), -EACCES);
-	assert_int_equal(acquire(holder, file, false), -EACCES);
-	assert_int_equal(acquire(holder, file, true), -EACCES);
+	assert_int_equal(holder_ask(holder, holder->mds, OP_LOOKUP, &lookup, NULL), -EACCES);
+	assert_int_equal(holder_ask(holder, holder->mds, OP_READDIR, &list, NULL), -EACCES);
+	assert_int_equal(holder_ask(holder, holder->mds, OP_REMOVE, &remove, NULL), -EACCES);
+	assert_int_equal(holder_ask(holder, holder->mds, OP_LINK, &link, NULL), -EACCES);
+	assert_int_equal(holder_ask(holder, holder->mds, OP_SET_LAYOUT, &layout, NULL), -EPERM);
+	assert_int_equal(holder_create(holder, dir, "new", S_IFREG, NULL), -EACCES);
+	assert_int_equal(holder_acquire(holder, file, false), -EACCES);
+	assert_int_equal(holder_acquire(holder, file, true), -EACCES);
 	assert_int_equal(set_owner(holder, file, -1, -1, 0666), -EPERM);
 	assert_int_equal(set_owner(holder, file, USER, -1, -1), -EPERM);
 	assert_int_equal(set_xattr(holder, file, "user.a"), -EACCES);
@@ -398,15 +227,15 @@ LOOP_TEST(the_mds_refuses_a_squashed_key_what_only_root_could_do)
 	struct holder *liar =
 		new_holder(state, (struct identity){ KEY_CLIENT, .root_squash = true });
 	SCOPED(message) Sheen__InodeReply *made = NULL;
-	uint64_t closed = make(root, INODE_ROOT, "closed", S_IFDIR | 0770);
-	uint64_t file = make(root, closed, "file", S_IFREG | 0660);
-	uint64_t sticky = make(root, INODE_ROOT, "sticky", S_IFDIR | 01777);
+	uint64_t closed = holder_make(root, INODE_ROOT, "closed", S_IFDIR | 0770);
+	uint64_t file = holder_make(root, closed, "file", S_IFREG | 0660);
+	uint64_t sticky = holder_make(root, INODE_ROOT, "sticky", S_IFDIR | 01777);
 
-	make(root, sticky, "root's", S_IFREG | 0666);
+	holder_make(root, sticky, "root's", S_IFREG | 0666);
 	leave(root);
 	expect_closed(liar, closed, file);
 
-	assert_int_equal(create(liar, sticky, "mine", S_IFDIR | 0755, &made), 0);
+	assert_int_equal(holder_create(liar, sticky, "mine", S_IFDIR | 0755, &made), 0);
 
 	const Sheen__Inode *mine = made->inodes[0]->inode;
 
@@ -418,13 +247,13 @@ LOOP_TEST(the_mds_refuses_a_squashed_key_what_only_root_could_do)
 	assert_int_equal(set_owner(liar, mine->ino, -1, USER, 0700), 0);
 	assert_int_equal(set_xattr(liar, mine->ino, "trusted.a"), -EPERM);
 	assert_int_equal(set_xattr(liar, mine->ino, XATTRS_CAPABILITY), -EPERM);
-	assert_int_equal(create(liar, mine->ino, "disk", S_IFBLK, NULL), -EPERM);
+	assert_int_equal(holder_create(liar, mine->ino, "disk", S_IFBLK, NULL), -EPERM);
 	assert_int_equal(rename_in(liar, sticky, "root's", "taken"), -EPERM);
 	assert_int_equal(rename_in(liar, sticky, "mine", "root's"), -EPERM);
 	assert_int_equal(rename_in(liar, sticky, "mine", "moved"), 0);
-	assert_int_equal(ask_blank(liar, liar->mds, OP_RESERVE), -EPERM);
-	assert_int_equal(ask_blank(liar, liar->mds, OP_LOG), -EPERM);
-	assert_int_equal(ask_blank(liar, liar->mds, OP_OWN), -EPERM);
+	assert_int_equal(holder_ask_blank(liar, liar->mds, OP_RESERVE), -EPERM);
+	assert_int_equal(holder_ask_blank(liar, liar->mds, OP_LOG), -EPERM);
+	assert_int_equal(holder_ask_blank(liar, liar->mds, OP_OWN), -EPERM);
 	assert_int_equal(claim(liar, true), -EPERM);
 	leave(liar);
 }
@@ -443,37 +272,37 @@ LOOP_TEST(a_forged_or_expired_ticket_is_refused_by_both)
 	for (size_t i = 0; i < client->ticket.name_size; i++) {
 		forged = client->ticket;
 		forged.name[i] ^= 1;
-		dial_ost(client, &forged);
-		assert_int_equal(ask_space(client), -EKEYREJECTED);
+		holder_dial_ost(client, &forged);
+		assert_int_equal(holder_ask_space(client), -EKEYREJECTED);
 	}
 	forged = client->ticket;
 	forged.secret[0] ^= 1;
-	dial_ost(client, &forged);
-	assert_int_equal(ask_space(client), -EKEYREJECTED);
+	holder_dial_ost(client, &forged);
+	assert_int_equal(holder_ask_space(client), -EKEYREJECTED);
 	ticket_issue(&forged, client->key.secret, &who);
-	dial_ost(client, &forged);
-	assert_int_equal(ask_space(client), -EKEYREJECTED);
+	holder_dial_ost(client, &forged);
+	assert_int_equal(holder_ask_space(client), -EKEYREJECTED);
 
 	fetch_issuer(server, issuer);
 	who.expires = clock_wall() - 3600 * SEC;
 	ticket_issue(&expired, issuer, &who);
-	dial_ost(client, &expired);
-	assert_int_equal(ask_space(client), -EKEYEXPIRED);
+	holder_dial_ost(client, &expired);
+	assert_int_equal(holder_ask_space(client), -EKEYEXPIRED);
 
 	/* The MDS takes no ticket at all. */
 	const struct credential *tickets[] = { &forged, &expired, &client->ticket };
 
 	for (size_t i = 0; i < ARRAY_SIZE(tickets); i++) {
 		lnet_peer_set_credential(client->mds, tickets[i]);
-		assert_int_equal(ask_blank(client, client->mds, OP_RENEW), -EKEYREJECTED);
+		assert_int_equal(holder_ask_blank(client, client->mds, OP_RENEW), -EKEYREJECTED);
 	}
 }
 
 /* The first call may still meet the connection that was ended. */
 static MAY_WAIT int ask_anew(struct holder *holder, struct lnet_peer *peer, enum opcode opcode)
 {
-	assert_int_not_equal(ask_blank(holder, peer, opcode), 0);
-	return ask_blank(holder, peer, opcode);
+	assert_int_not_equal(holder_ask_blank(holder, peer, opcode), 0);
+	return holder_ask_blank(holder, peer, opcode);
 }
 
 LOOP_TEST(a_revoked_key_is_refused_by_both_at_once)
@@ -484,13 +313,13 @@ LOOP_TEST(a_revoked_key_is_refused_by_both_at_once)
 	for (int left = 0; left < 2; left++) {
 		SCOPED(holder) struct holder *client = new_client(state);
 
-		assert_int_equal(ask_space(client), 0);
+		assert_int_equal(holder_ask_space(client), 0);
 		if (left)
 			leave(client);
 		revoke_key(client);
 		assert_int_equal(ask_anew(client, client->ost, OP_READ), -EKEYREVOKED);
 		assert_int_equal(ask_anew(client, client->mds, OP_STATUS), -EKEYREVOKED);
-		assert_int_equal(ask_space(other), 0);
+		assert_int_equal(holder_ask_space(other), 0);
 	}
 }
 
@@ -504,13 +333,13 @@ LOOP_TEST(revoking_a_server_key_voids_the_tickets_that_it_could_write)
 
 	fetch_issuer(server, issuer);
 	ticket_issue(&forged, issuer, &(struct identity){ KEY_MDS, .expires = NEVER });
-	dial_ost(client, &forged);
-	assert_int_equal(ask_space(client), 0);
+	holder_dial_ost(client, &forged);
+	assert_int_equal(holder_ask_space(client), 0);
 	revoke_key(server);
 	assert_int_equal(ask_anew(client, client->ost, OP_CUT), -EKEYREJECTED);
 	assert_int_equal(ask_anew(server, server->mds, OP_REGISTER), -EKEYREVOKED);
-	join(client);
-	assert_int_equal(ask_space(client), 0);
+	holder_join(client);
+	assert_int_equal(holder_ask_space(client), 0);
 }
 
 int main(void)

@@ -194,7 +194,10 @@ static int serve(struct lock_table *table, bool absent, service_handler *handle,
 	struct mds mds = { .locks = table };
 	struct session session = { .node.key = 1, .absent = absent };
 	Sheen__Context context = SHEEN__CONTEXT__INIT;
-	struct txn txn = { .mds = &mds, .session = &session, .context = &context };
+	struct lnet_request request = { .who = &(struct identity){ 0 } };
+	struct txn txn = {
+		.mds = &mds, .session = &session, .context = &context, .request = &request
+	};
 	int err = handle(&txn, in);
 
 	message_free(txn.reply);

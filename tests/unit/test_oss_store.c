@@ -25,32 +25,6 @@ static uint64_t data_file_size(const struct rig *rig)
 	return lseek(fd, 0, SEEK_END);
 }
 
-static MAY_WAIT void put_record(struct rig *rig, struct index_key key, const void *value,
-				size_t size)
-{
-	struct kv_batch *batch = kv_batch_new();
-
-	kv_batch_put(batch, key_slice(&key), (struct slice){ value, size });
-	assert_int_equal(kv_commit(rig->store->kv, batch), 0);
-	kv_batch_free(batch);
-}
-
-static int count_key(void *count, struct slice key, struct slice value)
-{
-	++*(size_t *)count;
-	return 0;
-}
-
-static MAY_WAIT size_t count_records(struct rig *rig)
-{
-	size_t count = 0;
-
-	assert_int_equal(kv_scan(rig->store->kv, (struct slice){ "a", 1 }, (struct slice){ "z", 1 },
-				 count_key, &count),
-			 0);
-	return count;
-}
-
 LOOP_TEST(a_thick_store_is_preallocated)
 {
 	struct rig rig;
@@ -279,7 +253,7 @@ LOOP_TEST(a_long_object_goes_in_steps_and_leaves_nothing_once_trimmed)
 	assert_int_equal(rig_fill(&rig, 1, 0, MIB, 'a', 1), 0);
 	assert_int_equal(rig_read(&rig, 1, 0, &byte, 1), -ENOENT);
 	assert_int_equal(store_trim(rig.store, NEVER), 0);
-	assert_int_equal(count_records(&rig), 1);
+	assert_int_equal(rig_count_records(&rig), 1);
 	store_close(rig.store);
 }
 
@@ -346,8 +320,8 @@ LOOP_TEST(a_malformed_window_is_damage_and_not_a_hole)
 
 	rig_start(&rig, state, 16 * MIB);
 	assert_int_equal(rig_fill(&rig, 1, 0, 100, 'a', 1), 0);
-	put_record(&rig, key_of_window((struct object_id){ .id = 1 }, 0), extent_with_no_checksums,
-		   sizeof(extent_with_no_checksums));
+	rig_put_record(&rig, key_of_window((struct object_id){ .id = 1 }, 0),
+		       extent_with_no_checksums, sizeof(extent_with_no_checksums));
 	assert_int_equal(rig_read(&rig, 1, 0, &byte, 1), -EBADMSG);
 	store_close(rig.store);
 }
@@ -362,8 +336,8 @@ LOOP_TEST(a_damaged_window_fails_only_what_needs_it)
 	rig_start(&rig, state, 16 * MIB);
 	assert_int_equal(rig_fill(&rig, 1, 0, MIB, 'a', 1), 0);
 	assert_int_equal(rig_fill(&rig, 1, 100 * MIB, 5000, 'a', 1), 0);
-	put_record(&rig, key_of_window((struct object_id){ .id = 1 }, 1), malformed_record,
-		   sizeof(malformed_record));
+	rig_put_record(&rig, key_of_window((struct object_id){ .id = 1 }, 1), malformed_record,
+		       sizeof(malformed_record));
 
 	uint64_t used = rig_space(&rig).used_bytes;
 
@@ -388,8 +362,8 @@ LOOP_TEST(an_object_with_a_damaged_record_stays_unreadable_until_it_is_destroyed
 
 	rig_start(&rig, state, 16 * MIB);
 	assert_int_equal(rig_fill(&rig, 1, 0, 8192, 'a', 1), 0);
-	put_record(&rig, key_of_object((struct object_id){ .id = 1 }), malformed_record,
-		   sizeof(malformed_record));
+	rig_put_record(&rig, key_of_object((struct object_id){ .id = 1 }), malformed_record,
+		       sizeof(malformed_record));
 	assert_int_equal(rig_fill(&rig, 1, 0, 5000, 'b', 2), -EUCLEAN);
 	assert_int_equal(rig_read(&rig, 1, 6000, &byte, 1), -EBADMSG);
 	assert_int_equal(rig_cut(&rig, 1, 7000, 3), 0);
@@ -401,16 +375,6 @@ LOOP_TEST(an_object_with_a_damaged_record_stays_unreadable_until_it_is_destroyed
 	store_close(rig.store);
 }
 
-static MAY_WAIT Sheen__ListObjectsReply *audit(struct rig *rig)
-{
-	Sheen__ListObjects request = SHEEN__LIST_OBJECTS__INIT;
-	Sheen__ListObjectsReply *reply;
-
-	request.audit = true;
-	assert_int_equal(store_list(rig->store, &request, &reply, NULL), 0);
-	return reply;
-}
-
 LOOP_TEST(an_audit_finds_blocks_that_no_extent_uses)
 {
 	static const uint8_t empty_window[] = { 0x08, 1 };
@@ -420,15 +384,15 @@ LOOP_TEST(an_audit_finds_blocks_that_no_extent_uses)
 	assert_int_equal(rig_fill(&rig, 1, 0, MIB, 'a', 1), 0);
 	assert_int_equal(rig_fill(&rig, 1, 5000, 10, 'b', 2), 0);
 
-	SCOPED(message) Sheen__ListObjectsReply *sound = audit(&rig);
+	SCOPED(message) Sheen__ListObjectsReply *sound = rig_audit(&rig);
 
 	assert_true(sound->audit->same_blocks);
 	assert_int_equal(sound->audit->used_blocks, 257);
 	assert_int_equal(sound->audit->miscounted_objects, 0);
-	put_record(&rig, key_of_window((struct object_id){ .id = 1 }, 2), empty_window,
-		   sizeof(empty_window));
+	rig_put_record(&rig, key_of_window((struct object_id){ .id = 1 }, 2), empty_window,
+		       sizeof(empty_window));
 
-	SCOPED(message) Sheen__ListObjectsReply *leaky = audit(&rig);
+	SCOPED(message) Sheen__ListObjectsReply *leaky = rig_audit(&rig);
 
 	assert_false(leaky->audit->same_blocks);
 	assert_int_equal(leaky->audit->mapped_blocks - leaky->audit->used_blocks, 64);
@@ -501,7 +465,7 @@ LOOP_TEST(a_newer_format_is_refused)
 	struct rig rig;
 
 	rig_start(&rig, state, 16 * MIB);
-	put_record(&rig, key_of_store(), newer, sizeof(newer));
+	rig_put_record(&rig, key_of_store(), newer, sizeof(newer));
 	store_close(rig.store);
 	assert_int_equal(rig_try_open(&rig, &error), -EPROTONOSUPPORT);
 	assert_contains(error.text, "newer");

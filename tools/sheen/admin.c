@@ -7,8 +7,14 @@
 
 int admin_option(struct admin *admin, int argc, char **argv, const struct option *options)
 {
+	return admin_letter(admin, argc, argv, "", options);
+}
+
+int admin_letter(struct admin *admin, int argc, char **argv, const char *letters,
+		 const struct option *options)
+{
 	for (;;) {
-		int option = cli_option(argc, argv, "", options);
+		int option = cli_option(argc, argv, letters, options);
 		struct error error;
 
 		if (option == ADMIN_MGSNODE) {
@@ -104,6 +110,7 @@ MAY_WAIT int admin_call(struct admin *admin, enum opcode opcode, void *request, 
 	int err = lnet_peer_call(admin->peer, &call);
 
 	*op_context(request) = NULL;
+	admin->answered = call.answered;
 	if (err)
 		return error_set(error, err, "%s%s",
 				 call.answered ? "" : "no answer from the MDS: ", call.error.text);

@@ -38,10 +38,13 @@ struct admin {
 	/* While admin_run runs. */
 	struct key key;
 	struct lnet_peer *peer;
+	bool answered; /* the last call's result is the MDS's own */
 };
 
-/* As cli_option, but it takes the options above itself. */
+/* As cli_option, but they take the options above themselves. */
 int admin_option(struct admin *admin, int argc, char **argv, const struct option *options);
+int admin_letter(struct admin *admin, int argc, char **argv, const char *letters,
+		 const struct option *options);
 /*
  * Takes the mount point, if one is needed, and returns the arguments after it. Exits unless there
  * are @count of those. @what names them, and is NULL if there are none.

@@ -65,19 +65,20 @@ static void print_target(const struct view *view, const Sheen__StatusReply *stat
 		print_row(view, name, space ? space : &no_space, where);
 }
 
+/* With no @status, the summary alone. */
 static void print_table(const struct view *view, const Sheen__StatusReply *status,
-			const char *mount)
+			const Sheen__Space *sum, const char *mount)
 {
 	SCOPED(heap) char *point = text_escape(mount);
-	Sheen__Space sum = query_space(status, view->pool);
 
 	print_header(view);
-	print_target(view, status, NULL, point);
-	for (size_t i = 0; i < status->map->n_targets; i++)
+	if (status)
+		print_target(view, status, NULL, point);
+	for (size_t i = 0; status && i < status->map->n_targets; i++)
 		if (query_target_is_in(status->map->targets[i], view->pool))
 			print_target(view, status, status->map->targets[i], point);
 	putchar('\n');
-	print_row(view, "filesystem_summary:", &sum, point);
+	print_row(view, "filesystem_summary:", sum, point);
 	putchar('\n');
 }
 
@@ -93,9 +94,13 @@ static json_t *target_report(const Sheen__StatusReply *status, const Sheen__Targ
 	return report;
 }
 
-static json_t *mount_report(const Sheen__StatusReply *status, const char *point, const char *pool)
+static json_t *mount_report(const Sheen__StatusReply *status, const Sheen__Space *sum,
+			    const char *point, const char *pool)
 {
-	Sheen__Space sum = query_space(status, pool);
+	if (!status)
+		return json_pack("{s:o, s:o}", "mount", report_text(point), "summary",
+				 report_space(sum));
+
 	json_t *osts = json_array();
 
 	for (size_t i = 0; i < status->map->n_targets; i++)
@@ -103,7 +108,7 @@ static json_t *mount_report(const Sheen__StatusReply *status, const char *point,
 			json_array_append_new(osts, target_report(status, status->map->targets[i]));
 	return json_pack("{s:o, s:o, s:o, s:o, s:o}", "mount", report_text(point), "fsname",
 			 report_text(status->fsname), "mdt", target_report(status, NULL), "osts",
-			 osts, "summary", report_space(&sum));
+			 osts, "summary", report_space(sum));
 }
 
 static bool has_pool(const Sheen__StatusReply *status, const char *pool)
@@ -117,23 +122,36 @@ static bool has_pool(const Sheen__StatusReply *status, const char *pool)
 static int show_path(const struct view *view, const char *path, struct error *error)
 {
 	SCOPED(message) Sheen__StatusReply *status = NULL;
+	SCOPED(message) Sheen__GetSpaceReply *own = NULL;
 	struct mount_info mount;
 	int err = query_check_mount(path, error);
 
 	if (!err)
 		err = mounts_find(&mount, path, error);
+	/* First, since this one gives up on an MDS that is away. */
 	if (!err)
 		err = query_status(&status, mount.point, error);
+	if (!err)
+		err = query_limited_space(&own, path, error);
 	if (err)
 		return err;
-	if (view->pool[0] && !has_pool(status, view->pool))
+
+	const Sheen__StatusReply *shown = own->confined ? NULL : status;
+
+	if (view->pool[0] && (!shown || !has_pool(shown, view->pool)))
 		return error_set(error, -ESRCH,
 				 "%s has no pool '%.64s'; 'sheen pool list' shows them",
 				 mount.point, view->pool);
+
+	Sheen__Space sum = !shown || (own->limited && !view->pool[0])
+				   ? *(own->space ? own->space : &no_space)
+				   : query_space(shown, view->pool);
+
 	if (view->json)
-		json_array_append_new(view->json, mount_report(status, mount.point, view->pool));
+		json_array_append_new(view->json,
+				      mount_report(shown, &sum, mount.point, view->pool));
 	else
-		print_table(view, status, mount.point);
+		print_table(view, shown, &sum, mount.point);
 	return 0;
 }
 
@@ -200,7 +218,8 @@ const struct command command_df = {
 	.help = "Usage: sheen df [-h] [-i] [-p POOL] [--json] [PATH]\n"
 		"Shows the space on each target of the file system that holds PATH, or of all "
 		"that\n"
-		"are mounted. Used is stored data, as of now.\n"
+		"are mounted. Used is stored data, as of now. In a volume that has a size, or a\n"
+		"project that has a limit, the summary shows that.\n"
 		"\n"
 		"  -h, --human-readable  in K, M, G and T\n"
 		"  -i, --inodes          inodes on the MDT and objects on the OSTs, not bytes\n"

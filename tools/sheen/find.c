@@ -46,14 +46,15 @@ static void show(struct finding *finding, const char *path, const Sheen__FindHit
 	if (finding->request->json) {
 		SCOPED(report)
 		json_t *entry = json_pack(
-			"{s:o, s:s, s:o, s:o, s:o, s:o, s:o, s:I}", "path", report_text(path),
-			"type", type_name(hit->mode), "inode", report_number(hit->ino), "mode",
-			report_number(hit->mode & ALLPERMS), "uid", report_number(hit->uid), "gid",
-			report_number(hit->gid), "size", report_number(hit->size), "mtime",
-			(json_int_t)hit->mtime);
+			"{s:o, s:s, s:o, s:o, s:o, s:o, s:I}", "path", report_text(path), "type",
+			type_name(hit->mode), "mode", report_number(hit->mode & ALLPERMS), "uid",
+			report_number(hit->uid), "gid", report_number(hit->gid), "size",
+			report_number(hit->size), "mtime", (json_int_t)hit->mtime);
 
-		fputs(finding->shown ? ",\n" : "[\n", stdout);
-		json_dumpf(entry, stdout, 0);
+		/* Numbers in snapshots are past jansson's integers. */
+		printf("%s\n{\"inode\": %" PRIu64 ", ", finding->shown ? "," : "[", hit->ino);
+		json_dumpf(entry, stdout, JSON_EMBED);
+		putchar('}');
 	} else if (finding->request->print0) {
 		fwrite(path, 1, strlen(path) + 1, stdout);
 	} else {
@@ -226,6 +227,8 @@ const struct command command_find = {
 		"  -G, --group GROUP      also --gid\n"
 		"  -M, --mtime AGE        in days, or with s, m, h, d, w or y; also --atime, "
 		"--ctime\n"
+		"      --used AGE         last read or changed in any way, as a policy sees it\n"
+		"      --read AGE         last read, while a policy watched\n"
 		"      --links N\n"
 		"\n"
 		"  -D, --maxdepth N       go at most N levels down; also --mindepth\n"

@@ -10,6 +10,7 @@
 #include "tools/sheen/admin.h"
 #include "tools/sheen/command.h"
 #include "tools/sheen/mdt.h"
+#include "tools/sheen/place.h"
 #include "tools/sheen/report.h"
 
 #define NUMBER_DIGITS 16
@@ -37,7 +38,27 @@ static void print_added(const struct key *key, const char *file, bool json)
 struct addition {
 	Sheen__AddKey request;
 	const char *file;
+	Sheen__Place *volume; /* or NULL */
 };
+
+static MAY_WAIT int find_volume(struct admin *admin, Sheen__Place *place, uint32_t *number,
+				struct error *error)
+{
+	Sheen__ListVolumes request = SHEEN__LIST_VOLUMES__INIT;
+	SCOPED(message) Sheen__ListVolumesReply *reply = NULL;
+
+	request.place = place;
+
+	int err = admin_call(admin, OP_LIST_VOLUMES, &request, &reply, error);
+
+	if (err)
+		return error_set(error, err, "--volume: %s", error->text);
+	if (!reply->n_volumes || !reply->volumes[0]->number)
+		return error_set(error, -EINVAL,
+				 "--volume names the whole file system; leave it out for that");
+	*number = reply->volumes[0]->number;
+	return 0;
+}
 
 /* Nobody has the key, so it should not stay on the list as if somebody did. */
 static MAY_WAIT void withdraw(struct admin *admin, const struct key *key)
@@ -58,8 +79,12 @@ static MAY_WAIT int add(struct admin *admin, void *arg, struct error *error)
 
 	request.share = (ProtobufCBinaryData){ sizeof(exchange.share), exchange.share };
 
-	int err = admin_call(admin, OP_ADD_KEY, &request, &reply, error);
+	int err = addition->volume
+			  ? find_volume(admin, addition->volume, &request.rights->volume, error)
+			  : 0;
 
+	if (!err)
+		err = admin_call(admin, OP_ADD_KEY, &request, &reply, error);
 	if (err)
 		return err;
 	if (reply->id.len != KEY_ID_SIZE ||
@@ -82,15 +107,32 @@ static enum key_role parse_role(const char *text)
 	cli_usage_error("--role takes admin, server or client, not '%s'", text);
 }
 
+/* A number means nothing in another file system. */
+static int find_place(struct admin *admin, const char *volume, Sheen__Place *place,
+		      struct error *error)
+{
+	const char *mount = admin->mount;
+	struct stat here, there;
+	int err = place_find(place, admin, volume, error);
+
+	if (!err && mount &&
+	    (stat(mount, &here) || stat(volume, &there) || here.st_dev != there.st_dev))
+		return error_set(error, -EXDEV, "--volume: %s is not on the mount %s", volume,
+				 mount);
+	return err;
+}
+
 static int run_add(int argc, char **argv)
 {
 	enum {
 		ROLE = ADMIN_LONG,
 		READ_ONLY,
 		ROOT_SQUASH,
+		VOLUME,
 		NAME
 	};
 	static const struct option options[] = {
+		{ "volume", required_argument, NULL, VOLUME },
 		{ "role", required_argument, NULL, ROLE },
 		{ "read-only", no_argument, NULL, READ_ONLY },
 		{ "root-squash", no_argument, NULL, ROOT_SQUASH },
@@ -102,22 +144,31 @@ static int run_add(int argc, char **argv)
 	struct admin admin = { 0 };
 	struct error error;
 
+	const char *volume = NULL;
+	Sheen__Place place;
+
 	rights.role = KEY_CLIENT;
 	for (int option; (option = admin_option(&admin, argc, argv, options)) != -1;) {
 		if (option == ROLE)
 			rights.role = parse_role(optarg);
 		if (option == NAME)
 			addition.request.name = optarg;
+		if (option == VOLUME)
+			volume = optarg;
 		rights.read_only |= option == READ_ONLY;
 		rights.root_squash |= option == ROOT_SQUASH;
 	}
 	addition.file = admin_arguments(&admin, argc, argv, 1, "a new key file")[0];
 	addition.request.rights = &rights;
-	if (rights.role != KEY_CLIENT && (rights.read_only || rights.root_squash))
-		cli_usage_error("--read-only and --root-squash are for --role client");
+	if (rights.role != KEY_CLIENT && (rights.read_only || rights.root_squash || volume))
+		cli_usage_error("--read-only, --root-squash and --volume are for --role client");
 
 	int err = key_check_absent(addition.file, &error);
 
+	if (!err && volume) {
+		addition.volume = &place;
+		err = find_place(&admin, volume, &place, &error);
+	}
 	return cli_finish(err ? err : admin_run(&admin, add, &addition, &error), &error);
 }
 
@@ -132,30 +183,35 @@ static struct short_text day_text(uint64_t nanoseconds)
 	return text;
 }
 
-static const char *limits_of(const Sheen__Rights *rights)
+/* Each starts with a comma. The caller frees it. */
+static char *limits_of(const Sheen__Rights *rights)
 {
-	if (rights->read_only)
-		return rights->root_squash ? "read-only,root-squash" : "read-only";
-	return rights->root_squash ? "root-squash" : "-";
+	SCOPED(heap)
+	char *volume = rights->volume ? xasprintf(",volume=%" PRIu32, rights->volume) : NULL;
+
+	return xasprintf("%s%s%s", rights->read_only ? ",read-only" : "",
+			 rights->root_squash ? ",root-squash" : "", volume ? volume : "");
 }
 
 static void print_key(const Sheen__KeyReport *key)
 {
 	SCOPED(heap) char *name = text_escape(key->name[0] ? key->name : "-");
+	SCOPED(heap) char *limits = limits_of(key->rights);
 
 	printf("%s %-6s %-21s %7" PRIu32 " %5" PRIu32 " %-10s %-10s %s\n",
 	       number_text(key->number).text, key_role_name(key->rights->role),
-	       limits_of(key->rights), key->clients, key->targets, day_text(key->added).text,
+	       limits[0] ? limits + 1 : "-", key->clients, key->targets, day_text(key->added).text,
 	       day_text(key->revoked).text, name);
 }
 
 static json_t *key_report(const Sheen__KeyReport *key)
 {
-	return json_pack("{s:s, s:o, s:s, s:b, s:b, s:o, s:o, s:o, s:o}", "id",
+	return json_pack("{s:s, s:o, s:s, s:b, s:b, s:o, s:o, s:o, s:o, s:o}", "id",
 			 number_text(key->number).text, "name", report_text(key->name), "role",
 			 key_role_name(key->rights->role), "read_only", key->rights->read_only,
-			 "root_squash", key->rights->root_squash, "clients",
-			 report_number(key->clients), "osts", report_number(key->targets), "added",
+			 "root_squash", key->rights->root_squash, "volume",
+			 report_number(key->rights->volume), "clients", report_number(key->clients),
+			 "osts", report_number(key->targets), "added",
 			 report_number(key->added / SEC), "revoked",
 			 key->revoked ? report_number(key->revoked / SEC) : json_null());
 }
@@ -312,6 +368,7 @@ const struct command command_key_add = {
 		"                  and administers\n"
 		"  --read-only     its mounts can change nothing\n"
 		"  --root-squash   on its mounts, user and group 0 are nobody\n"
+		"  --volume DIR    it mounts this volume, and reaches nothing else\n"
 		"  --name NAME     for 'sheen key list'\n" ADMIN_HELP "\n"
 		"Example:\n"
 		"  sheen key add /scratch gpu-nodes.key --root-squash --name gpu-nodes\n",

@@ -4,15 +4,63 @@
 #include "tools/sheen/command.h"
 
 static const struct command *const commands[] = {
-	&command_local_up,     &command_local_start, &command_local_down, &command_setstripe,
-	&command_getstripe,    &command_migrate,     &command_df,	  &command_status,
-	&command_ping,	       &command_counters,    &command_locks,	  &command_client_list,
-	&command_client_evict, &command_fsck,	     &command_scrub,	  &command_ost_fail,
-	&command_ost_drain,    &command_rebalance,   &command_find,	  &command_backup,
-	&command_restore,      &command_key_add,     &command_key_list,	  &command_key_revoke,
-	&command_key_recover,  &command_mdt_move,    &command_bench,	  &command_prefetch,
-	&command_net,	       &command_pool_new,    &command_pool_add,	  &command_pool_remove,
-	&command_pool_destroy, &command_pool_list,   &command_audit,
+	&command_local_up,
+	&command_local_start,
+	&command_local_down,
+	&command_setstripe,
+	&command_getstripe,
+	&command_migrate,
+	&command_df,
+	&command_status,
+	&command_ping,
+	&command_counters,
+	&command_locks,
+	&command_client_list,
+	&command_client_evict,
+	&command_fsck,
+	&command_scrub,
+	&command_ost_fail,
+	&command_ost_drain,
+	&command_rebalance,
+	&command_find,
+	&command_backup,
+	&command_restore,
+	&command_key_add,
+	&command_key_list,
+	&command_key_revoke,
+	&command_key_recover,
+	&command_mdt_move,
+	&command_bench,
+	&command_prefetch,
+	&command_net,
+	&command_pool_new,
+	&command_pool_add,
+	&command_pool_remove,
+	&command_pool_destroy,
+	&command_pool_list,
+	&command_audit,
+	&command_volume_create,
+	&command_volume_set,
+	&command_volume_delete,
+	&command_volume_list,
+	&command_snapshot_create,
+	&command_snapshot_delete,
+	&command_snapshot_restore,
+	&command_snapshot_list,
+	&command_snapshot_schedule,
+	&command_policy_set,
+	&command_policy_show,
+	&command_policy_status,
+	&command_policy_run,
+	&command_policy_clear,
+	&command_setquota,
+	&command_quota,
+	&command_project,
+	&command_du,
+	&command_rules_set,
+	&command_rules_show,
+	&command_rules_clear,
+	&command_top,
 };
 
 static bool starts_with_word(const char *name, const char *word)
@@ -29,7 +77,7 @@ static int print_help(const char *group)
 	     "Uses and looks after a Sheen file system. Each command has its own --help.\n");
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 		if (!group || starts_with_word(commands[i]->name, group))
-			printf("  %-14s%s\n", commands[i]->name, commands[i]->summary);
+			printf("  %-19s%s\n", commands[i]->name, commands[i]->summary);
 	puts("\nExample:\n"
 	     "  sheen local up /tmp/demo\n"
 	     "  sheen setstripe -c 4 /tmp/demo/mnt\n"

@@ -32,12 +32,10 @@ int query_explain(int err, const char *what, const char *path, struct error *err
 	return error_set(error, err, "cannot %s %s: %s", what, path, why);
 }
 
-static int read_attribute(void *out, const ProtobufCMessageDescriptor *type, const char *path,
-			  const char *name, const char *what, struct error *error)
+/* @size is what getxattr has just returned. */
+static int unpack_attribute(void *out, const ProtobufCMessageDescriptor *type, const uint8_t *value,
+			    ssize_t size, const char *path, const char *what, struct error *error)
 {
-	SCOPED(heap) uint8_t *value = xmalloc(MOUNT_XATTR_MAX);
-	ssize_t size = getxattr(path, name, value, MOUNT_XATTR_MAX);
-
 	if (size < 0)
 		return query_explain(-errno, what, path, error);
 	ProtobufCMessage *message = protobuf_c_message_unpack(type, NULL, (size_t)size, value);
@@ -48,6 +46,79 @@ static int read_attribute(void *out, const ProtobufCMessageDescriptor *type, con
 			what, path);
 	memcpy(out, &message, sizeof(void *));
 	return 0;
+}
+
+static int read_attribute(void *out, const ProtobufCMessageDescriptor *type, const char *path,
+			  const char *name, const char *what, struct error *error)
+{
+	SCOPED(heap) uint8_t *value = xmalloc(MOUNT_XATTR_MAX);
+
+	return unpack_attribute(out, type, value, getxattr(path, name, value, MOUNT_XATTR_MAX),
+				path, what, error);
+}
+
+int query_limited_space(Sheen__GetSpaceReply **reply, const char *path, struct error *error)
+{
+	return read_attribute(reply, &sheen__get_space_reply__descriptor, path, MOUNT_XATTR_SPACE,
+			      "read the space of", error);
+}
+
+static int explain_accounts(int err, const char *path, struct error *error)
+{
+	if (err == -EROFS)
+		return error_set(error, err, "%s is in a snapshot, which is not counted; use du(1)",
+				 path);
+	if (err == -EAGAIN)
+		return error_set(error, err, "the MDS is still counting %s; try again later", path);
+	if (err == -EBUSY)
+		return error_set(error, err, "the volume of %s is being restored; try again later",
+				 path);
+	if (err == -EUCLEAN)
+		return error_set(error, err,
+				 "the totals of %s are damaged; run 'sheen fsck --repair'", path);
+	return err;
+}
+
+int query_quota(Sheen__GetQuotaReply **reply, const char *path, enum account_kind kind, uint32_t id,
+		bool list, struct error *error)
+{
+	SCOPED(heap)
+	char *name = xasprintf("%s%" PRIu64, list ? MOUNT_XATTR_QUOTAS : MOUNT_XATTR_QUOTA,
+			       (uint64_t)kind << 32 | id);
+	int err = read_attribute(reply, &sheen__get_quota_reply__descriptor, path, name,
+				 "read the quotas of", error);
+
+	if (err == -EPERM && list)
+		return error_set(error, err, "only root may list the quotas of %s", path);
+	if (err == -EPERM)
+		return error_set(error, err, "only root may see the quota of %s %" PRIu32 "%s",
+				 account_kind_name(kind), id,
+				 kind == ACCOUNT_PROJECT ? "; or name a path in that project" : "");
+	for (size_t i = 0; !err && i < (*reply)->n_quotas; i++)
+		if (!(*reply)->quotas[i]->bytes || !(*reply)->quotas[i]->files)
+			err = query_explain(-EPROTO, "read the quotas of", path, error);
+	if (!err && !list && (*reply)->n_quotas != 1)
+		err = query_explain(-EPROTO, "read the quotas of", path, error);
+	return explain_accounts(err, path, error);
+}
+
+int query_totals(Sheen__GetTotalsReply **reply, const char *path, struct error *error)
+{
+	uint8_t value[256];
+	int err = unpack_attribute(reply, &sheen__get_totals_reply__descriptor, value,
+				   lgetxattr(path, MOUNT_XATTR_TOTALS, value, sizeof(value)), path,
+				   "measure", error);
+
+	return explain_accounts(err, path, error);
+}
+
+int query_project(Sheen__Project **project, const char *path, const char *name, struct error *error)
+{
+	uint8_t value[256];
+
+	return unpack_attribute(project, &sheen__project__descriptor, value,
+				lgetxattr(path, MOUNT_XATTR_PROJECT, value, sizeof(value)), name,
+				"read the project of", error);
 }
 
 int query_layout(Sheen__LayoutReport **report, const char *path, struct error *error)

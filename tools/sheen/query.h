@@ -5,6 +5,7 @@
 #include "lnet/lnet.h"
 #include "proto/mount.h"
 #include "proto/mount.pb-c.h"
+#include "proto/quota.h"
 
 /* Fails, and says so, unless @path lies on a Sheen client. */
 int query_check_mount(const char *path, struct error *error);
@@ -14,6 +15,14 @@ int query_explain(int err, const char *what, const char *path, struct error *err
 int query_layout(Sheen__LayoutReport **report, const char *path, struct error *error);
 int query_counters(Sheen__CounterReport **report, const char *path, struct error *error);
 int query_admin(Sheen__AdminReport **report, const char *path, struct error *error);
+int query_limited_space(Sheen__GetSpaceReply **reply, const char *path, struct error *error);
+/* With @list, a page of those from @id on. */
+int query_quota(Sheen__GetQuotaReply **reply, const char *path, enum account_kind kind, uint32_t id,
+		bool list, struct error *error);
+/* These two follow no link at the end of @path. The second calls it @name in an error. */
+int query_totals(Sheen__GetTotalsReply **reply, const char *path, struct error *error);
+int query_project(Sheen__Project **project, const char *path, const char *name,
+		  struct error *error);
 /* One page. */
 int query_rails(Sheen__RailReport **report, const char *path, uint32_t first_target,
 		struct error *error);

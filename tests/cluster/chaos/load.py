@@ -11,6 +11,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from chaos.harm import Harm, Mark, note
 from chaos.ledger import TOP, Ledger
 from cluster import Cluster
 from model.sequential import LAYOUTS, Checker, supported_families
+from model.volumes import CHANCES, VolumeChecker
 from support import MIB, sheen, wait_for
 
 LEDGERS = 5
@@ -25,6 +27,8 @@ CHECKED_CLIENTS = 2
 EPISODE_CALLS = 150
 
 _context = multiprocessing.get_context("fork")
+# An episode's process inherits it, since a cluster cannot be pickled.
+_make_checker: list[Callable[[list[Path]], Checker]] = []
 
 
 def prepare(cluster: Cluster, layouts: list[str] = LAYOUTS) -> Harm:
@@ -40,23 +44,23 @@ def prepare(cluster: Cluster, layouts: list[str] = LAYOUTS) -> Harm:
     return Harm(cluster.dir, dict(zip(cluster.clients, cluster.mounts)))
 
 
-def _episode(views: list[Path], local: Path, families: list[str], layouts: list[str],
-             seed: int) -> tuple[int, str]:
-    """How many calls matched, and what ended them early."""
-    checker = Checker(views, local, families=families, layouts=layouts, largest=MIB,
-                      shrink_seconds=0)
+def _episode(views: list[Path], seed: int) -> tuple[Counter[tuple[str, bool]], str]:
+    """The calls that matched, and what ended them early."""
+    checker = _make_checker[0](views)
     try:
         checker.run(seed, EPISODE_CALLS)
     except (AssertionError, OSError):
-        return checker.tally.total(), traceback.format_exc()
-    return checker.tally.total(), ""
+        return checker.tally, traceback.format_exc()
+    return checker.tally, ""
 
 
 class Load:
-    def __init__(self, cluster: Cluster, local: Path, seed: int, layouts: list[str]) -> None:
+    def __init__(self, cluster: Cluster, local: Path, seed: int, layouts: list[str],
+                 volumes: bool = False) -> None:
+        """With `volumes` each episode of the model has one, and takes and restores snapshots."""
         self.tally: Counter[str] = Counter()
         self._cluster, self._local, self._seed = cluster, local, seed
-        self._layouts = layouts
+        self._layouts, self._volumes = layouts, volumes
         self.harm = prepare(cluster, layouts)
         self._turns = _context.RawArray("q", LEDGERS)
         self._stopping = _context.RawValue("b")
@@ -122,18 +126,22 @@ class Load:
     def _check_model(self, pipe: Connection) -> None:
         """An episode counts up to its first difference, which needs an excuse."""
         rng, tally = random.Random(self._seed), Counter[str]()
-        families = supported_families(self._local)
+        kind: Callable[..., Checker] = Checker
+        if self._volumes:
+            kind = partial(VolumeChecker, administer=self._cluster.administer, top=f"{TOP}/model")
+        _make_checker[:] = [partial(kind, local=self._local, layouts=self._layouts, largest=MIB,
+                                    families=supported_families(self._local), shrink_seconds=0)]
         while not self._stopping.value:
             marks = wait_for(self._enough_clients, "clients to be mounted")
             marks = rng.sample(marks, CHECKED_CLIENTS)
             views = [self.harm.mounts[mark.client] / TOP / "model" for mark in marks]
             # A process that has mapped a file dies of SIGBUS with the file's client.
             with ProcessPoolExecutor(1, _context, faulthandler.disable) as pool:
-                episode = pool.submit(_episode, views, self._local, families, self._layouts,
-                                      rng.getrandbits(31))
+                episode = pool.submit(_episode, views, rng.getrandbits(31))
                 death = episode.exception()
-            matched, failure = (0, repr(death)) if death else episode.result()
-            tally["calls that matched the model"] += matched
+            matched, failure = (Counter(), repr(death)) if death else episode.result()
+            tally["calls that matched the model"] += matched.total()
+            tally.update({f"of them {name}": matched[name, True] for name in CHANCES})
             assert not failure or any(map(self.harm.excuses_an_error, marks)), (
                 f"on {' and '.join(mark.client for mark in marks)}, which came to no harm: "
                 f"{failure}")

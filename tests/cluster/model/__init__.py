@@ -5,6 +5,7 @@ One call at a time, compared with a local file system that is given the same cal
     calls.py       what each call does, and what of its result counts
     workload.py    which call comes next
     sequential.py  runs and compares them; `Checker.run` also serves as a load for other tests
+    volumes.py     the same with snapshots, restores and migrations among the calls
 
 All clients at once, checked for an order in which the calls could have happened:
 

@@ -103,10 +103,13 @@ class Checker:
         with self._sides(seed) as (side, reference):
             workload = Workload(seed, reference, self.families, self.sizes)
             survey = Call(seed % len(self.views), 0, "survey", (".",))
-            calls = itertools.chain(itertools.islice(workload.calls(), count), [survey])
+            calls = itertools.chain(itertools.islice(self._calls(seed, workload), count), [survey])
             found = self._compare(calls, side, reference)
         if found:
             raise Mismatch(seed, found, self._shorten(seed, found))
+
+    def _calls(self, seed: int, workload: Workload) -> Iterator[Call]:
+        return workload.calls()
 
     def _compare(self, calls: Iterable[Call], side: Side,
                  reference: Reference) -> Difference | None:
@@ -138,16 +141,21 @@ class Checker:
         """A directory in which calls went wrong may not be removable, and is then left."""
         local = Path(tempfile.mkdtemp(dir=self.local))
         roots = [view / local.name for view in self.views]
+        with self._make_sides(roots, local, self.layouts[seed % len(self.layouts)]) as sides:
+            try:
+                for root in (local, roots[0]):
+                    os.chmod(root, 0o777)
+                yield sides
+            finally:
+                for side in sides:
+                    side.close()
+                shutil.rmtree(local)
+                shutil.rmtree(roots[0], ignore_errors=True)
+
+    @contextlib.contextmanager
+    def _make_sides(self, roots: list[Path], local: Path,
+                    layout: str) -> Iterator[tuple[Side, Reference]]:
         roots[0].mkdir()
-        for root in (local, roots[0]):
-            os.chmod(root, 0o777)
-        if layout := self.layouts[seed % len(self.layouts)]:
+        if layout:
             sheen("setstripe", *layout.split(), roots[0])
-        side, reference = Side(roots), Reference(local, len(roots))
-        try:
-            yield side, reference
-        finally:
-            side.close()
-            reference.close()
-            shutil.rmtree(local)
-            shutil.rmtree(roots[0], ignore_errors=True)
+        yield Side(roots), Reference(local, len(roots))

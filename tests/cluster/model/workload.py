@@ -58,7 +58,7 @@ class Workload:
         self.share_of_users = rng.choice([0, 0, 0.3])
         self.client = 0
         self.favourite: int | None = None
-        self.found_nothing = False
+        self.found_nothing = self.interrupted = False
         self.focus = "."
         self.directories = 0
         self.looks: deque[Call] = deque(maxlen=12)
@@ -70,7 +70,20 @@ class Workload:
             self._alone, self._alone, self._watched, self._shared, self._one_file]
         while True:
             self.paths.clear()
-            yield from self.rng.choice(stretches)()
+            self.interrupted = False
+            for call in self.rng.choice(stretches)():
+                yield call
+                if self.interrupted:
+                    break
+
+    def start_over(self) -> None:
+        """The reference has been changed by other means."""
+        self.interrupted = True
+        self.focus = "."
+
+    def any_file(self) -> str | None:
+        path = self._path("file")
+        return path if os.path.isfile(self.reference.path(path)) else None
 
     def _alone(self) -> Iterator[Call]:
         """One client in a directory that it has just made; then the others come and look."""

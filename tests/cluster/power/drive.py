@@ -30,6 +30,12 @@ class Phase(NamedTuple):
     grows: bool = False
 
 
+def halves(phases: list[Phase]) -> list[int]:
+    """After so many steps in all, the load pauses in each phase for a snapshot of the root."""
+    return [sum(each.steps for each in phases[:n]) + phase.steps // 2
+            for n, phase in enumerate(phases)]
+
+
 class Order(NamedTuple):
     """The client's name is the host's and its mount point, and must be the same in both places."""
 

@@ -1,7 +1,8 @@
 """Runs the load on dm-log-writes: `python3 -m power.record ORDER`, in rdma-vm with two drives.
 
 It marks the log with "phase N" as each phase begins, "done DIRECTORY" after each step has returned,
-"new log" once the MDT's store has begun one, and "over" when the phase has ended.
+"done snapshot" after each of those, "new log" once the MDT's store has begun one, and "over"
+when the phase has ended.
 """
 
 import fcntl
@@ -11,11 +12,12 @@ import signal
 import socket
 import struct
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import promises
-from power.drive import DIRECTORIES, GROWTH, PARTITION_SIZE, PARTITIONS, Order, Phase
+from power.drive import DIRECTORIES, GROWTH, PARTITION_SIZE, PARTITIONS, Order, Phase, halves
 from support import KIB, run, sheen, together, write_synced
 
 SECTOR = 512
@@ -96,6 +98,11 @@ def grow(file: Path) -> None:
 def record(order: Order) -> None:
     total = sum(phase.steps for phase in order.phases)
     plans = {name: promises.plan(f"{order.seed} {name}", total) for name in DIRECTORIES}
+
+    def loads(first: int, end: int) -> list[Callable[[], None]]:
+        return [partial(work, order.cluster / "mnt" / name, steps[first:end])
+                for name, steps in plans.items()]
+
     done = 0
     socket.sethostname(order.host)
     attach(order.cluster)
@@ -110,9 +117,12 @@ def record(order: Order) -> None:
             os.sync()
         if number:
             mark(f"phase {number}")
-        loads = [partial(work, order.cluster / "mnt" / name, steps[done:done + phase.steps])
-                 for name, steps in plans.items()]
-        together(*loads, *([partial(churn, order.cluster)] if phase.churns else []))
+        half = halves(order.phases)[number]
+        together(*loads(done, half))
+        sheen("snapshot", "create", order.cluster / "mnt", half)
+        mark("done snapshot")
+        together(*loads(half, done + phase.steps),
+                 *([partial(churn, order.cluster)] if phase.churns else []))
         done += phase.steps
         if phase.grows:
             grow(order.cluster / "mnt/growth")
