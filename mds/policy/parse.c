@@ -1,9 +1,5 @@
-/*
- * Reads the text of a policy. libyaml's events are taken one at a time and the first that does not
- * fit ends the reading, so nesting and aliases are never expanded. Each mapping is a table of keys.
- */
-#include <yaml.h>
-
+/* Reads the text of a policy. Each mapping is a table of keys. */
+#include "common/events.h"
 #include "common/text.h"
 #include "mds/policy/rules.h"
 
@@ -15,10 +11,7 @@
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
 struct reader {
-	ProtobufCBinaryData text;
-	yaml_parser_t parser;
-	yaml_event_t event;
-	size_t line;	 /* of the event, or of the failure */
+	struct events in;
 	const char *key; /* whose value is being read */
 	struct error *error;
 };
@@ -34,63 +27,29 @@ struct key_reader {
 
 #define refuse(reader, ...) error_set((reader)->error, -EINVAL, __VA_ARGS__)
 
-static bool is_at(const struct reader *reader, yaml_event_type_t type)
-{
-	return reader->event.type == type;
-}
-
-/* Empty where a list or a mapping begins, which no value accepts. */
-static const char *scalar(const struct reader *reader)
-{
-	return is_at(reader, YAML_SCALAR_EVENT) ? (const char *)reader->event.data.scalar.value
-						: "";
-}
-
 static int expected(struct reader *reader, const char *what)
 {
-	if (!*scalar(reader))
+	if (!*events_scalar(&reader->in))
 		return refuse(reader, "'%s' takes %s", reader->key, what);
-	return refuse(reader, "'%s' takes %s, not '%.64s'", reader->key, what, scalar(reader));
-}
-
-static int refuse_syntax(struct reader *reader)
-{
-	const yaml_parser_t *parser = &reader->parser;
-
-	if (parser->error == YAML_READER_ERROR) {
-		reader->line = 1;
-		for (size_t i = 0; i < min_u64(parser->problem_offset, reader->text.len); i++)
-			reader->line += reader->text.data[i] == '\n';
-		return refuse(reader, "%s; save the file as UTF-8 text", parser->problem);
-	}
-	/* The scanner notices an open quote or a missing colon only on a later line. */
-	bool noticed_late = parser->error == YAML_SCANNER_ERROR && parser->context;
-
-	reader->line = (noticed_late ? parser->context_mark : parser->problem_mark).line + 1;
-	return refuse(reader, "not valid YAML: %s; check the indentation, colons and quotes",
-		      parser->problem ? parser->problem : "out of memory");
+	return refuse(reader, "'%s' takes %s, not '%.64s'", reader->key, what,
+		      events_scalar(&reader->in));
 }
 
 static int advance(struct reader *reader)
 {
-	yaml_event_delete(&reader->event);
-	if (!yaml_parser_parse(&reader->parser, &reader->event))
-		return refuse_syntax(reader);
-	reader->line = reader->event.start_mark.line + 1;
-	if (is_at(reader, YAML_ALIAS_EVENT))
-		return refuse(reader, "aliases are not read; put quotes around a pattern");
-	if (!is_at(reader, YAML_SCALAR_EVENT))
-		return 0;
+	int err = events_advance(&reader->in);
+
+	if (err || !events_at(&reader->in, YAML_SCALAR_EVENT))
+		return err;
 	/* The items of a list whose dashes were forgotten would run together. */
-	if (reader->event.end_mark.line != reader->event.start_mark.line && *scalar(reader))
+	if (reader->in.event.end_mark.line != reader->in.event.start_mark.line &&
+	    *events_scalar(&reader->in))
 		return refuse(reader,
 			      "a value goes on over several lines; start each item with '- '");
 	/* "name: !keep*" would otherwise lose its start. */
-	if (reader->event.data.scalar.tag || reader->event.data.scalar.anchor)
+	if (reader->in.event.data.scalar.tag || reader->in.event.data.scalar.anchor)
 		return refuse(reader, "tags and anchors are not read; put quotes around the value");
-	return strlen(scalar(reader)) == reader->event.data.scalar.length
-		       ? 0
-		       : refuse(reader, "there is a NUL character; remove it");
+	return 0;
 }
 
 static int refuse_key(struct reader *reader, const struct key_reader *keys, size_t count)
@@ -99,7 +58,8 @@ static int refuse_key(struct reader *reader, const struct key_reader *keys, size
 
 	for (size_t i = 0; i < count; i++)
 		end = stpcpy(stpcpy(end, i ? ", " : ""), keys[i].name);
-	return refuse(reader, "'%.64s' is not known here; there are %s", scalar(reader), known);
+	return refuse(reader, "'%.64s' is not known here; there are %s", events_scalar(&reader->in),
+		      known);
 }
 
 static int read_keys(struct reader *reader, const struct key_reader *keys, size_t count, void *out)
@@ -107,19 +67,19 @@ static int read_keys(struct reader *reader, const struct key_reader *keys, size_
 	size_t lines[MAX_KEYS] = { 0 };
 	int err;
 
-	if (!is_at(reader, YAML_MAPPING_START_EVENT))
+	if (!events_at(&reader->in, YAML_MAPPING_START_EVENT))
 		return expected(reader, "'key: value' lines");
-	while (!(err = advance(reader)) && !is_at(reader, YAML_MAPPING_END_EVENT)) {
+	while (!(err = advance(reader)) && !events_at(&reader->in, YAML_MAPPING_END_EVENT)) {
 		size_t i = 0;
 
-		while (i < count && strcmp(keys[i].name, scalar(reader)) != 0)
+		while (i < count && strcmp(keys[i].name, events_scalar(&reader->in)) != 0)
 			i++;
 		if (i == count)
 			return refuse_key(reader, keys, count);
 		if (lines[i])
 			return refuse(reader, "duplicate '%s', first given on line %zu; keep one",
 				      keys[i].name, lines[i]);
-		lines[i] = reader->line;
+		lines[i] = reader->in.line;
 		reader->key = keys[i].name;
 		if ((err = advance(reader)) ||
 		    (err = keys[i].read(reader, (char *)out + keys[i].offset)))
@@ -135,9 +95,9 @@ static int read_list(struct reader *reader, read_value *read, void *out, size_t 
 	size_t count = 0;
 	int err;
 
-	if (!is_at(reader, YAML_SEQUENCE_START_EVENT))
+	if (!events_at(&reader->in, YAML_SEQUENCE_START_EVENT))
 		return read(reader, out);
-	while (!(err = advance(reader)) && !is_at(reader, YAML_SEQUENCE_END_EVENT)) {
+	while (!(err = advance(reader)) && !events_at(&reader->in, YAML_SEQUENCE_END_EVENT)) {
 		reader->key = key;
 		if (count++ == most)
 			return refuse(reader, "'%s' takes at most %zu", key, most);
@@ -157,7 +117,7 @@ static int read_duration(struct reader *reader, void *out)
 		uint64_t length;
 	} units[] = { { "s", SEC },	   { "m", 60 * SEC },	    { "h", 3600 * SEC },
 		      { "d", POLICY_DAY }, { "w", 7 * POLICY_DAY }, { "y", 365 * POLICY_DAY } };
-	const char *text = scalar(reader), *unit = text + strspn(text, "0123456789");
+	const char *text = events_scalar(&reader->in), *unit = text + strspn(text, "0123456789");
 	uint64_t count = unit > text ? strtoull(text, NULL, 10) : 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(units); i++) {
@@ -174,14 +134,14 @@ static int read_size(struct reader *reader, void *out)
 {
 	uint64_t *size = out;
 
-	return text_parse_size(scalar(reader), size) || !*size
+	return text_parse_size(events_scalar(&reader->in), size) || !*size
 		       ? expected(reader, "a size above 0, such as 64M")
 		       : 0;
 }
 
 static int read_percent(struct reader *reader, void *out)
 {
-	const char *text = scalar(reader), *sign = text + strspn(text, "0123456789");
+	const char *text = events_scalar(&reader->in), *sign = text + strspn(text, "0123456789");
 	uint64_t *percent = out;
 
 	*percent = sign > text ? strtoull(text, NULL, 10) : 0;
@@ -194,7 +154,7 @@ static int read_count(struct reader *reader, uint64_t *count, uint64_t most)
 	char range[32];
 
 	snprintf(range, sizeof(range), "1 to %" PRIu64, most);
-	return text_parse_number(scalar(reader), count) || !*count || *count > most
+	return text_parse_number(events_scalar(&reader->in), count) || !*count || *count > most
 		       ? expected(reader, range)
 		       : 0;
 }
@@ -211,7 +171,7 @@ static int read_copies(struct reader *reader, void *out)
 
 static int read_stripe_count(struct reader *reader, void *out)
 {
-	bool all = !strcmp(scalar(reader), "-1");
+	bool all = !strcmp(events_scalar(&reader->in), "-1");
 	uint64_t count = 0;
 	int err = all ? 0 : read_count(reader, &count, STRIPE_MAX_COUNT);
 
@@ -221,7 +181,7 @@ static int read_stripe_count(struct reader *reader, void *out)
 
 static int read_code(struct reader *reader, void *out)
 {
-	SCOPED(heap) char *copy = xstrdup(scalar(reader));
+	SCOPED(heap) char *copy = xstrdup(events_scalar(&reader->in));
 	char *second = copy;
 	const char *first = strsep(&second, "+");
 	struct erasure *code = out;
@@ -237,11 +197,11 @@ static int read_code(struct reader *reader, void *out)
 
 static bool take_name(const struct reader *reader, char *out, size_t most)
 {
-	size_t length = strspn(scalar(reader), NAME_CHARACTERS);
+	size_t length = strspn(events_scalar(&reader->in), NAME_CHARACTERS);
 
-	if (!length || length > most || length != strlen(scalar(reader)))
+	if (!length || length > most || length != strlen(events_scalar(&reader->in)))
 		return false;
-	memcpy(out, scalar(reader), length + 1);
+	memcpy(out, events_scalar(&reader->in), length + 1);
 	return true;
 }
 
@@ -256,14 +216,15 @@ static int read_pool(struct reader *reader, void *out)
 {
 	struct pool_name *pool = out;
 
-	pool->line = reader->line;
+	pool->line = reader->in.line;
 	return take_name(reader, pool->text, POOL_MAX_NAME) ? 0 : expected(reader, "a pool's name");
 }
 
 static int read_true(struct reader *reader, void *out)
 {
 	*(bool *)out = true;
-	return strcmp(scalar(reader), "true") != 0 ? expected(reader, "only 'true'") : 0;
+	return strcmp(events_scalar(&reader->in), "true") != 0 ? expected(reader, "only 'true'")
+							       : 0;
 }
 
 static char *add_word(struct words *words, const char *text)
@@ -275,7 +236,7 @@ static char *add_word(struct words *words, const char *text)
 /* A shell would expand them, and here they would match nothing. */
 static int check_braces(struct reader *reader)
 {
-	const char *text = scalar(reader), *open = strchr(text, '{');
+	const char *text = events_scalar(&reader->in), *open = strchr(text, '{');
 	const char *comma = open ? strchr(open, ',') : NULL;
 
 	return comma && strchr(comma, '}') && (open == text || open[-1] != '\\')
@@ -285,7 +246,7 @@ static int check_braces(struct reader *reader)
 
 static int read_name(struct reader *reader, void *out)
 {
-	const char *text = scalar(reader);
+	const char *text = events_scalar(&reader->in);
 
 	if (check_braces(reader))
 		return -EINVAL;
@@ -299,8 +260,8 @@ static int read_name(struct reader *reader, void *out)
  */
 static int read_path(struct reader *reader, void *out)
 {
-	SCOPED(heap) char *closed = xasprintf("%s/", scalar(reader));
-	const char *text = scalar(reader);
+	SCOPED(heap) char *closed = xasprintf("%s/", events_scalar(&reader->in));
+	const char *text = events_scalar(&reader->in);
 
 	if (check_braces(reader))
 		return -EINVAL;
@@ -320,7 +281,7 @@ static int read_id(struct reader *reader, void *out)
 	struct ids *ids = out;
 	uint64_t id;
 
-	if (text_parse_number(scalar(reader), &id) || id > UINT32_MAX)
+	if (text_parse_number(events_scalar(&reader->in), &id) || id > UINT32_MAX)
 		return expected(reader, "a number, as 'id' prints it");
 	ids->at = xrealloc(ids->at, (ids->count + 1) * sizeof(*ids->at));
 	ids->at[ids->count++] = (uint32_t)id;
@@ -382,12 +343,12 @@ static int read_move(struct reader *reader, void *out)
 		{ "stripe_size", read_size, offsetof(struct destination, stripe_size) },
 	};
 	const struct destination *to = out;
-	size_t line = reader->line;
+	size_t line = reader->in.line;
 	int err = read_keys(reader, keys, ARRAY_SIZE(keys), out);
 
 	if (err || to->pool.text[0])
 		return err;
-	reader->line = line;
+	reader->in.line = line;
 	return refuse(reader, "'move' needs a 'pool'");
 }
 
@@ -403,7 +364,7 @@ static int read_rule(struct reader *reader, void *out)
 	struct policy *policy = out;
 	struct rule *rule = &policy->rules[policy->rule_count++];
 
-	rule->line = reader->line;
+	rule->line = reader->in.line;
 	return read_keys(reader, keys, ARRAY_SIZE(keys), rule);
 }
 
@@ -417,13 +378,14 @@ static int read_spills(struct reader *reader, void *out)
 	struct policy *policy = out;
 	int err;
 
-	if (!is_at(reader, YAML_MAPPING_START_EVENT))
+	if (!events_at(&reader->in, YAML_MAPPING_START_EVENT))
 		return expected(reader, "'POOL: POOL' lines");
-	while (!(err = advance(reader)) && !is_at(reader, YAML_MAPPING_END_EVENT)) {
+	while (!(err = advance(reader)) && !events_at(&reader->in, YAML_MAPPING_END_EVENT)) {
 		if (policy->spill_count == POOLS_MAX)
 			return refuse(reader, "'spill' takes at most %d pools", POOLS_MAX);
-		if (policy_spill_of(policy, scalar(reader)))
-			return refuse(reader, "duplicate '%s'; keep one", scalar(reader));
+		if (policy_spill_of(policy, events_scalar(&reader->in)))
+			return refuse(reader, "duplicate '%s'; keep one",
+				      events_scalar(&reader->in));
 
 		struct spill *spill = &policy->spills[policy->spill_count++];
 
@@ -447,14 +409,14 @@ static int read_stream(struct reader *reader, struct policy *policy)
 	unsigned documents = 0;
 	int err;
 
-	while (!(err = advance(reader)) && !is_at(reader, YAML_STREAM_END_EVENT)) {
-		if (!is_at(reader, YAML_DOCUMENT_START_EVENT))
+	while (!(err = advance(reader)) && !events_at(&reader->in, YAML_STREAM_END_EVENT)) {
+		if (!events_at(&reader->in, YAML_DOCUMENT_START_EVENT))
 			continue;
 		if (documents++)
 			return refuse(reader, "a second document starts; remove the '---'");
 		if ((err = advance(reader)))
 			return err;
-		if (!is_at(reader, YAML_MAPPING_START_EVENT))
+		if (!events_at(&reader->in, YAML_MAPPING_START_EVENT))
 			return refuse(reader, "expected 'rules:' or 'spill:'");
 		if ((err = read_keys(reader, keys, ARRAY_SIZE(keys), policy)))
 			return err;
@@ -465,7 +427,7 @@ static int read_stream(struct reader *reader, struct policy *policy)
 int policy_parse(ProtobufCBinaryData text, struct policy **out, struct error *error)
 {
 	SCOPED(policy) struct policy *policy = xcalloc(1, sizeof(*policy));
-	struct reader reader = { .text = text, .error = error };
+	struct reader reader = { .error = error };
 
 	policy->references = 1;
 	policy->interval = 3600 * SEC;
@@ -477,17 +439,14 @@ int policy_parse(ProtobufCBinaryData text, struct policy **out, struct error *er
 		return error_set(error, -EINVAL, "line 1: a policy is not empty, and at most %s",
 				 text_exact_size(POLICY_MAX_TEXT).text);
 	policy->record.text = (ProtobufCBinaryData){ text.len, xmemdup(text.data, text.len) };
-	if (!yaml_parser_initialize(&reader.parser))
-		return error_set(error, -ENOMEM, "out of memory");
-	yaml_parser_set_encoding(&reader.parser, YAML_UTF8_ENCODING);
-	yaml_parser_set_input_string(&reader.parser, text.data, text.len);
+	events_init(&reader.in, (const char *)text.data, text.len, error);
+	yaml_parser_set_encoding(&reader.in.parser, YAML_UTF8_ENCODING);
 
 	int err = read_stream(&reader, policy);
 
-	yaml_event_delete(&reader.event);
-	yaml_parser_delete(&reader.parser);
+	events_cleanup(&reader.in);
 	if (err)
-		return error_set(error, err, "line %zu: %s", reader.line, error->text);
+		return error_set(error, err, "line %zu: %s", reader.in.line, error->text);
 	err = policy_check_sense(policy, error);
 	if (!err)
 		*out = policy_get(policy);

@@ -1,10 +1,9 @@
-/* libyaml's events are taken one at a time, so nesting and aliases are never expanded. */
 #include "tools/sheen/rules_file.h"
 
 #include <pwd.h>
 #include <sys/stat.h>
-#include <yaml.h>
 
+#include "common/events.h"
 #include "common/file.h"
 #include "common/text.h"
 #include "proto/volume.h"
@@ -13,66 +12,15 @@
 #define MAX_FILE_SIZE MIB
 
 struct reader {
-	const char *text, *mount;
-	yaml_parser_t parser;
-	yaml_event_t event;
-	size_t line; /* of the event, or of the failure */
+	struct events in;
+	const char *mount;
 	Sheen__SetRules *rules;
 	struct error *error;
 };
 
-static const char *scalar(const struct reader *reader)
-{
-	return (const char *)reader->event.data.scalar.value;
-}
-
-static bool is_at(const struct reader *reader, yaml_event_type_t type)
-{
-	return reader->event.type == type;
-}
-
-static int refuse_syntax(struct reader *reader)
-{
-	const yaml_parser_t *parser = &reader->parser;
-	/* The scanner notices an open quote or a missing colon only on a later line. */
-	bool noticed_late = parser->error == YAML_SCANNER_ERROR && parser->context;
-
-	reader->line = (noticed_late ? parser->context_mark : parser->problem_mark).line + 1;
-	for (size_t i = 0; parser->error == YAML_READER_ERROR && i < parser->problem_offset; i++)
-		reader->line += reader->text[i] == '\n';
-	return error_set(reader->error, -EINVAL,
-			 "not valid YAML: %s; check the indentation, colons and quotes",
-			 parser->problem ? parser->problem : "out of memory");
-}
-
-static int advance(struct reader *reader)
-{
-	yaml_event_delete(&reader->event);
-	if (!yaml_parser_parse(&reader->parser, &reader->event))
-		return refuse_syntax(reader);
-
-	reader->line = reader->event.start_mark.line + 1;
-	if (is_at(reader, YAML_ALIAS_EVENT))
-		return error_set(reader->error, -EINVAL,
-				 "aliases are not read; write the value out");
-	if (is_at(reader, YAML_SCALAR_EVENT) &&
-	    strlen(scalar(reader)) != reader->event.data.scalar.length)
-		return error_set(reader->error, -EINVAL, "there is a NUL character; remove it");
-	return 0;
-}
-
-static int expect(struct reader *reader, yaml_event_type_t type, const char *what)
-{
-	int err = advance(reader);
-
-	if (err || is_at(reader, type))
-		return err;
-	return error_set(reader->error, -EINVAL, "expected %s", what);
-}
-
 static int read_job(struct reader *reader, Sheen__Rule *rule)
 {
-	rule->job = xstrdup(scalar(reader));
+	rule->job = xstrdup(events_scalar(&reader->in));
 	return 0;
 }
 
@@ -80,13 +28,13 @@ static int read_user(struct reader *reader, Sheen__Rule *rule)
 {
 	uint64_t number;
 
-	if (text_parse_number(scalar(reader), &number) || number >= UINT32_MAX) {
-		const struct passwd *user = getpwnam(scalar(reader));
+	if (text_parse_number(events_scalar(&reader->in), &number) || number >= UINT32_MAX) {
+		const struct passwd *user = getpwnam(events_scalar(&reader->in));
 
 		if (!user)
 			return error_set(reader->error, -EINVAL,
 					 "there is no user '%.64s'; give a name or a number",
-					 scalar(reader));
+					 events_scalar(&reader->in));
 		number = user->pw_uid;
 	}
 	rule->has_user = true;
@@ -96,7 +44,7 @@ static int read_user(struct reader *reader, Sheen__Rule *rule)
 
 static int find_volume(struct reader *reader, uint64_t *volume)
 {
-	const char *path = scalar(reader);
+	const char *path = events_scalar(&reader->in);
 	struct stat found, mount;
 
 	if (stat(path, &found))
@@ -119,12 +67,13 @@ static int read_volume(struct reader *reader, Sheen__Rule *rule)
 	uint64_t number = 0;
 	int err = 0;
 
-	if (*scalar(reader) == '/')
+	if (*events_scalar(&reader->in) == '/')
 		err = find_volume(reader, &number);
-	else if (text_parse_number(scalar(reader), &number) || number >= VOLUME_FIRST_VIEW)
+	else if (text_parse_number(events_scalar(&reader->in), &number) ||
+		 number >= VOLUME_FIRST_VIEW)
 		err = error_set(reader->error, -EINVAL,
 				"a volume is its number or its absolute path, not '%.64s'",
-				scalar(reader));
+				events_scalar(&reader->in));
 	rule->has_volume = true;
 	rule->volume = number;
 	return err;
@@ -132,11 +81,11 @@ static int read_volume(struct reader *reader, Sheen__Rule *rule)
 
 static int read_count(struct reader *reader, const char *what, uint64_t most, uint64_t *out)
 {
-	if (!text_parse_number(scalar(reader), out) && *out && *out <= most)
+	if (!text_parse_number(events_scalar(&reader->in), out) && *out && *out <= most)
 		return 0;
 	return error_set(reader->error, -EINVAL,
 			 "%s is a number from 1 to %" PRIu64 ", not '%.64s'", what, most,
-			 scalar(reader));
+			 events_scalar(&reader->in));
 }
 
 static int read_weight(struct reader *reader, Sheen__Rule *rule)
@@ -155,13 +104,13 @@ static int read_operations(struct reader *reader, Sheen__Rule *rule)
 
 static int read_bandwidth(struct reader *reader, Sheen__Rule *rule)
 {
-	if (!text_parse_size(scalar(reader), &rule->bandwidth) &&
+	if (!text_parse_size(events_scalar(&reader->in), &rule->bandwidth) &&
 	    rule->bandwidth >= RULES_LEAST_BANDWIDTH && rule->bandwidth <= RULES_MAX_BANDWIDTH)
 		return 0;
 	return error_set(reader->error, -EINVAL,
 			 "a bandwidth is the size for a second, from %s to %s, not '%.64s'",
 			 text_exact_size(RULES_LEAST_BANDWIDTH).text,
-			 text_exact_size(RULES_MAX_BANDWIDTH).text, scalar(reader));
+			 text_exact_size(RULES_MAX_BANDWIDTH).text, events_scalar(&reader->in));
 }
 
 static const struct {
@@ -180,10 +129,10 @@ static int read_key(struct reader *reader, Sheen__Rule *rule, bool *given)
 {
 	size_t key = 0;
 
-	while (is_at(reader, YAML_SCALAR_EVENT) && key < ARRAY_SIZE(keys) &&
-	       strcmp(keys[key].name, scalar(reader)) != 0)
+	while (events_at(&reader->in, YAML_SCALAR_EVENT) && key < ARRAY_SIZE(keys) &&
+	       strcmp(keys[key].name, events_scalar(&reader->in)) != 0)
 		key++;
-	if (!is_at(reader, YAML_SCALAR_EVENT) || key == ARRAY_SIZE(keys))
+	if (!events_at(&reader->in, YAML_SCALAR_EVENT) || key == ARRAY_SIZE(keys))
 		return error_set(reader->error, -EINVAL,
 				 "expected job, user, volume, weight, bandwidth or operations");
 	if (given[key])
@@ -192,12 +141,13 @@ static int read_key(struct reader *reader, Sheen__Rule *rule, bool *given)
 				 keys[key].name);
 	given[key] = true;
 
-	size_t line = reader->line;
-	int err = expect(reader, YAML_SCALAR_EVENT, "one value, not a list or nested keys");
+	size_t line = reader->in.line;
+	int err = events_expect(&reader->in, YAML_SCALAR_EVENT,
+				"one value, not a list or nested keys");
 
-	if (err || *scalar(reader))
+	if (err || *events_scalar(&reader->in))
 		return err ? err : keys[key].read(reader, rule);
-	reader->line = line;
+	reader->in.line = line;
 	return error_set(reader->error, -EINVAL, "'%s' has no value", keys[key].name);
 }
 
@@ -205,10 +155,10 @@ static int read_rule(struct reader *reader)
 {
 	Sheen__SetRules *all = reader->rules;
 	bool given[ARRAY_SIZE(keys)] = { 0 };
-	size_t line = reader->line;
+	size_t line = reader->in.line;
 	int err;
 
-	if (!is_at(reader, YAML_MAPPING_START_EVENT))
+	if (!events_at(&reader->in, YAML_MAPPING_START_EVENT))
 		return error_set(reader->error, -EINVAL,
 				 "expected a rule, such as '- user: alice'");
 
@@ -217,14 +167,15 @@ static int read_rule(struct reader *reader)
 	sheen__rule__init(rule);
 	all->rules = xrealloc(all->rules, (all->n_rules + 1) * sizeof(void *));
 	all->rules[all->n_rules++] = rule;
-	while (!(err = advance(reader)) && !is_at(reader, YAML_MAPPING_END_EVENT)) {
+	while (!(err = events_advance(&reader->in)) &&
+	       !events_at(&reader->in, YAML_MAPPING_END_EVENT)) {
 		err = read_key(reader, rule, given);
 		if (err)
 			return err;
 	}
 	if (err)
 		return err;
-	reader->line = line;
+	reader->in.line = line;
 	return rules_check(all->rules, all->n_rules - 1, reader->error);
 }
 
@@ -237,12 +188,12 @@ static int read_start(struct reader *reader)
 	int err = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(start) && !err; i++)
-		err = expect(reader, start[i], "'rules:'");
-	if (!err && strcmp(scalar(reader), "rules") != 0)
+		err = events_expect(&reader->in, start[i], "'rules:'");
+	if (!err && strcmp(events_scalar(&reader->in), "rules") != 0)
 		err = error_set(reader->error, -EINVAL, "expected 'rules:'");
 	return err ? err
-		   : expect(reader, YAML_SEQUENCE_START_EVENT,
-			    "a list of rules, each starting with '-'; or [] for none");
+		   : events_expect(&reader->in, YAML_SEQUENCE_START_EVENT,
+				   "a list of rules, each starting with '-'; or [] for none");
 }
 
 static int read_stream(struct reader *reader)
@@ -251,10 +202,12 @@ static int read_stream(struct reader *reader)
 						 YAML_STREAM_END_EVENT };
 	int err = read_start(reader);
 
-	while (!err && !(err = advance(reader)) && !is_at(reader, YAML_SEQUENCE_END_EVENT))
+	while (!err && !(err = events_advance(&reader->in)) &&
+	       !events_at(&reader->in, YAML_SEQUENCE_END_EVENT))
 		err = read_rule(reader);
 	for (size_t i = 0; i < ARRAY_SIZE(end) && !err; i++)
-		err = expect(reader, end[i], "nothing after the rules; check the indentation");
+		err = events_expect(&reader->in, end[i],
+				    "nothing after the rules; check the indentation");
 	return err;
 }
 
@@ -267,17 +220,15 @@ int rules_file_read(const char *path, const char *mount, Sheen__SetRules **out, 
 	if (err)
 		return error_set(error, err, "cannot read %s: %s", path, strerror(-err));
 
-	struct reader reader = { .text = text, .mount = mount, .error = error };
+	struct reader reader = { .mount = mount, .error = error };
 
-	if (!yaml_parser_initialize(&reader.parser))
-		return error_set(error, -ENOMEM, "cannot read %s: out of memory", path);
-	yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text, size);
+	events_init(&reader.in, text, size, error);
 	*out = reader.rules = xmalloc(sizeof(**out));
 	sheen__set_rules__init(*out);
 	err = read_stream(&reader);
-	yaml_event_delete(&reader.event);
-	yaml_parser_delete(&reader.parser);
-	return err ? error_set(error, err, "%s, line %zu: %s", path, reader.line, error->text) : 0;
+	events_cleanup(&reader.in);
+	return err ? error_set(error, err, "%s, line %zu: %s", path, reader.in.line, error->text)
+		   : 0;
 }
 
 static void print_key(const char **lead, const char *key)
