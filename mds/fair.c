@@ -100,8 +100,7 @@ struct flow_name fair_name(const struct txn *txn, const Sheen__Context *context,
 
 static void end_turns(void *arg)
 {
-	struct mds *mds = arg;
-	struct fair *fair = mds->fair;
+	struct fair *fair = arg;
 
 	fiber_yield();
 	fair->ending_turns = false;
@@ -110,8 +109,6 @@ static void end_turns(void *arg)
 		fair_turn_cleanup(&start->turn);
 		free(start);
 	}
-	mds->tasks--;
-	waitq_wake_all(&mds->task_ended);
 }
 
 MAY_WAIT void fair_await_turn(const struct txn *txn, const Sheen__LogEntry *entry)
@@ -139,10 +136,8 @@ MAY_WAIT void fair_await_turn(const struct txn *txn, const Sheen__LogEntry *entr
 	list_append(&fair->turns, &((struct start *)xmemdup(&start, sizeof(start)))->link);
 	if (fair->ending_turns)
 		return;
-	/* Not by mds_spawn: those who wait need their turns even while the MDS stops. */
 	fair->ending_turns = true;
-	mds->tasks++;
-	fiber_spawn(end_turns, mds);
+	mds_spawn_always(mds, end_turns, fair);
 }
 
 /* The stamp is random, so that an OST also notices the rules of a restored backup. */

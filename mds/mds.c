@@ -28,25 +28,37 @@ struct task {
 	struct mds *mds;
 	void (*run)(struct mds *mds, uint64_t arg);
 	uint64_t arg;
+	void (*run_with)(void *state); /* in place of @run */
+	void *state;
 };
 
 static void run_task(void *arg)
 {
 	SCOPED(heap) struct task *task = arg;
 
-	task->run(task->mds, task->arg);
+	if (task->run)
+		task->run(task->mds, task->arg);
+	else
+		task->run_with(task->state);
 	task->mds->tasks--;
 	waitq_wake_all(&task->mds->task_ended);
 }
 
+static void start_task(struct task task)
+{
+	task.mds->tasks++;
+	fiber_spawn(run_task, xmemdup(&task, sizeof(task)));
+}
+
 void mds_spawn(struct mds *mds, void (*run)(struct mds *mds, uint64_t arg), uint64_t arg)
 {
-	struct task task = { mds, run, arg };
+	if (!mds->stopping)
+		start_task((struct task){ mds, .run = run, .arg = arg });
+}
 
-	if (mds->stopping)
-		return;
-	mds->tasks++;
-	fiber_spawn(run_task, xmemdup(&task, sizeof(task)));
+void mds_spawn_always(struct mds *mds, void (*run)(void *state), void *state)
+{
+	start_task((struct task){ mds, .run_with = run, .state = state });
 }
 
 MAY_WAIT bool mds_pause(struct mds *mds, uint64_t duration)

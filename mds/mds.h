@@ -111,6 +111,8 @@ MAY_WAIT void mds_close(struct mds *mds);
 
 /* Runs @run in a fiber that mds_close waits for. It must end soon once mds->stopping is set. */
 void mds_spawn(struct mds *mds, void (*run)(struct mds *mds, uint64_t arg), uint64_t arg);
+/* The same for work that owns @state or that others wait for: it runs even while the MDS stops. */
+void mds_spawn_always(struct mds *mds, void (*run)(void *state), void *state);
 /* Sleeps, and tells whether to go on. */
 MAY_WAIT bool mds_pause(struct mds *mds, uint64_t duration);
 

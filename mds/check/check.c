@@ -101,8 +101,6 @@ static MAY_WAIT void still_file(void *arg)
 		hold_cleanup(&stilling->hold);
 		free(stilling);
 	}
-	mds->tasks--;
-	waitq_wake_all(&mds->task_ended);
 }
 
 MAY_WAIT int hold_file(struct hold *hold, struct mds *mds, uint64_t ino, bool to_change)
@@ -116,8 +114,7 @@ MAY_WAIT int hold_file(struct hold *hold, struct mds *mds, uint64_t ino, bool to
 
 	*stilling = (struct stilling){ .ino = ino, .to_change = to_change, .hold.mds = mds };
 	waitq_init(&stilling->ended);
-	mds->tasks++;
-	fiber_spawn(still_file, stilling);
+	mds_spawn_always(mds, still_file, stilling);
 	waitq_wait(&stilling->ended, deadline);
 	if (!stilling->done) {
 		stilling->abandoned = true;

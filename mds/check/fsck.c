@@ -177,8 +177,6 @@ static MAY_WAIT void run(void *arg)
 	probes_forget(&fsck->check);
 	lnet_conn_put(fsck->conn);
 	free(fsck);
-	mds->tasks--;
-	waitq_wake_all(&mds->task_ended);
 }
 
 static void start(struct mds *mds, struct lnet_conn *conn, bool repair)
@@ -195,8 +193,7 @@ static void start(struct mds *mds, struct lnet_conn *conn, bool repair)
 		.conn = lnet_conn_get(conn),
 		.polled_at = clock_now(),
 	};
-	mds->tasks++;
-	fiber_spawn(run, fsck);
+	mds_spawn_always(mds, run, fsck);
 }
 
 /* The caller's own run, or NULL. */

@@ -38,8 +38,6 @@ static MAY_WAIT void tell_client(void *arg)
 	tree_remove(&round->clients, &client->node);
 	session_put(client->session);
 	waitq_wake_all(&round->volume->changed);
-	mds->tasks--;
-	waitq_wake_all(&mds->task_ended);
 }
 
 static bool may_change(const struct holder *holder)
@@ -75,9 +73,8 @@ static void tell_all(struct round *round)
 					   session_get(holder->session) };
 		tree_insert(&round->clients, &client->node);
 		round->references++;
-		mds->tasks++;
 		counter_add(mds_recalls, 1);
-		fiber_spawn(tell_client, client);
+		mds_spawn_always(mds, tell_client, client);
 	}
 }
 
