@@ -58,11 +58,14 @@ static int stop_server(const struct request *request, const struct process *serv
 		       const char *point, struct error *error)
 {
 	bool force = request->flags & MNT_FORCE;
+
+	/* First: it cancels pending stops, and a leak checker stops the threads as they exit. */
+	process_signal(server, SIGCONT, NULL);
+
 	int err = process_signal(server, SIGTERM, error);
 
 	if (err)
 		return err;
-	process_signal(server, SIGCONT, NULL);
 	if (force && !process_wait(server, clock_now() + FORCED_PATIENCE))
 		process_signal(server, SIGKILL, NULL);
 	if (process_wait(server, clock_now() + PATIENCE))
