@@ -115,8 +115,9 @@ uint64_t cli_size(const char *flag, const char *text, uint64_t least, uint64_t m
 	uint64_t size;
 
 	if (text_parse_size(text, &size) || size < least || size > most)
-		cli_usage_error("%s takes a size from %s to %s, not '%s'", flag,
-				text_exact_size(least).text, text_exact_size(most).text, text);
+		cli_usage_error(
+			"%s takes a whole number of bytes, K, M, G or T, from %s to %s, not '%s'",
+			flag, text_exact_size(least).text, text_exact_size(most).text, text);
 	return size;
 }
 

@@ -73,15 +73,25 @@ static bool starts_with_word(const char *name, const char *word)
 /* Lists the commands whose first word is @group, or all if that is NULL. */
 static int print_help(const char *group)
 {
+	const char *example = "\nExample:\n"
+			      "  sheen local up /tmp/demo\n"
+			      "  sheen setstripe -c 4 /tmp/demo/mnt\n"
+			      "  sheen df -h /tmp/demo/mnt\n";
+	bool first = true;
+
 	puts("Usage: sheen COMMAND [ARGUMENT...]\n"
 	     "Uses and looks after a Sheen file system. Each command has its own --help.\n");
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		if (!group || starts_with_word(commands[i]->name, group))
-			printf("  %-19s%s\n", commands[i]->name, commands[i]->summary);
-	puts("\nExample:\n"
-	     "  sheen local up /tmp/demo\n"
-	     "  sheen setstripe -c 4 /tmp/demo/mnt\n"
-	     "  sheen df -h /tmp/demo/mnt");
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		const char *own = strstr(commands[i]->help, "\nExample");
+
+		if (group && !starts_with_word(commands[i]->name, group))
+			continue;
+		printf("  %-19s%s\n", commands[i]->name, commands[i]->summary);
+		if (group && first && own)
+			example = own;
+		first = false;
+	}
+	fputs(example, stdout);
 	return cli_finish(0, NULL);
 }
 
