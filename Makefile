@@ -17,7 +17,7 @@ CLUSTER ?= local
 STAGES ?= unit cluster power rxe
 
 PACKAGES := liburing libprotobuf-c yaml-0.1 libcrypto libisal fuse3 libibverbs librdmacm jansson \
-	blkid mount libpq
+	blkid mount libpq libmicrohttpd
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
 PREPROCESS = -std=gnu11 -D_GNU_SOURCE -DFUSE_USE_VERSION=314 -I. -isystem $(BUILD)/gen \
@@ -28,7 +28,7 @@ COMPILE = $(CC) $(PREPROCESS) $(WARNINGS) $(SANITIZERS) $(CFLAGS) -pthread -MD -
 LINK = $(CC) $(SANITIZERS) $(CFLAGS) $(LDFLAGS) -pthread -Wl,--as-needed
 # Messages and RocksDB make many small allocations. The sanitizers bring an allocator of their own.
 ALLOCATOR := $(if $(SANITIZE),,-Wl,--no-as-needed -ljemalloc)
-LIBS = $(shell pkg-config --libs $(PACKAGES)) -lrocksdb -lm $(ALLOCATOR)
+LIBS = $(shell pkg-config --libs $(PACKAGES)) -lrocksdb -lnvme -lm $(ALLOCATOR)
 
 sources = $(filter-out %/main.c,$(wildcard $(1)/*.c $(1)/*/*.c))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -210,5 +210,8 @@ uninstall:
 
 clean:
 	rm -rf $(addprefix $(BUILD)/,bin fuzz gen lib lint obj tests)
+
+# These files are built into the MDS.
+$(BUILD)/obj/mds/web/assets.o: $(wildcard mds/web/assets/*)
 
 -include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d)

@@ -54,6 +54,18 @@ typedef char setting_text[512];
 	  "For an MDT in PostgreSQL: the connection string, in place of the one in its label.") \
 	X(mds, cached_inodes, number, "200000", "64", "1000000000", "Inodes kept in memory.") \
 	X(mds, store_cache_size, size, "128M", "1M", "1T", "Block cache of the metadata store.") \
+	X(mds, drain_failing, number, "0", "0", "2000", \
+	  "How many OSTs may be draining at once because their drives are failing; 0 only warns.") \
+	X(mds, drive_interval, duration, "1m", "100ms", "24h", \
+	  "How often the MDS reads the SMART log of its drive.") \
+	X(web, listen, text, "127.0.0.1:7987", "", "", \
+	  "Where the MDS serves the dashboard, the API and metrics; empty is nowhere.") \
+	X(web, certificate, text, "", "", "", "A PEM file with the certificates for TLS.") \
+	X(web, private_key, text, "", "", "", "A PEM file with the key of the first of those.") \
+	X(web, job_series, number, "100", "0", "10000", \
+	  "The most jobs that have metrics of their own; the others are added up.") \
+	X(oss, drive_interval, duration, "1m", "100ms", "24h", \
+	  "How often a target reads the SMART log of its drive.") \
 	X(oss, buffer_size, size, "128M", "32M", "64G", \
 	  "Memory for data in flight, for each target. RDMA locks it.") \
 	X(oss, index_cache_size, size, "32M", "1M", "1T", "Block cache of each target's index.") \

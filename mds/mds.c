@@ -5,6 +5,7 @@
 #include "mds/audit.h"
 #include "mds/check/scrub.h"
 #include "mds/dir.h"
+#include "mds/drives.h"
 #include "mds/fair.h"
 #include "mds/inode.h"
 #include "mds/jobs.h"
@@ -12,8 +13,10 @@
 #include "mds/lease.h"
 #include "mds/locks.h"
 #include "mds/map.h"
+#include "mds/metrics/metrics.h"
 #include "mds/numbers.h"
 #include "mds/orphan.h"
+#include "mds/params.h"
 #include "mds/policy/policy.h"
 #include "mds/pools.h"
 #include "mds/room.h"
@@ -102,8 +105,8 @@ Sheen__Version mds_new_version(struct mds *mds)
 static MAY_WAIT int load(struct mds *mds)
 {
 	static int (*const steps[])(struct mds *) = {
-		dir_init,     volumes_load, keyring_load, pools_load,  map_load,
-		session_load, lease_load,   jobs_load,	  policy_load, fair_load,
+		params_load,  dir_init,	  volumes_load, keyring_load, pools_load, map_load,
+		session_load, lease_load, jobs_load,	policy_load,  fair_load,
 	};
 	int err = journal_get(&mds->journal, record_key(0, TAG_SUPERBLOCK),
 			      &sheen__superblock__descriptor, &mds->super);
@@ -115,7 +118,6 @@ static MAY_WAIT int load(struct mds *mds)
 
 MAY_WAIT int mds_open(struct mds *mds, struct store *store, struct error *error)
 {
-
 	list_init(&mds->idle_inodes);
 	waitq_init(&mds->task_ended);
 	waitq_init(&mds->state_changed);
@@ -189,6 +191,8 @@ void mds_start(struct mds *mds)
 	rollback_resume_all(mds);
 	policy_start(mds);
 	accounts_start(mds);
+	drives_start(mds);
+	metrics_start(mds);
 }
 
 MAY_WAIT void mds_close(struct mds *mds)
@@ -223,6 +227,9 @@ MAY_WAIT void mds_close(struct mds *mds)
 	keyring_free(mds);
 	pools_free(mds);
 	policy_free(mds);
+	drives_free(mds);
+	metrics_free(mds);
+	params_free(mds);
 	audit_destroy(mds->audit);
 	fair_destroy(mds->fair);
 	message_free(mds->super);

@@ -86,6 +86,10 @@ struct mds {
 	struct volumes *volumes;
 	struct policies *policies;
 	struct fair *fair;
+	struct params *params;
+	struct drives *drives;
+	struct metrics *metrics;
+	struct web *web;
 
 	/* mds/ops_backup.c */
 	struct tree backups;

@@ -2,9 +2,10 @@
 #include <sys/stat.h>
 
 #include "common/counters.h"
-
+#include "mds/drives.h"
 #include "mds/fair.h"
 #include "mds/keyring.h"
+#include "mds/metrics/metrics.h"
 #include "mds/policy/policy.h"
 #include "mds/pools.h"
 #include "mds/room.h"
@@ -40,6 +41,10 @@ MAY_WAIT int mds_register(struct txn *txn, const void *message)
 	reply.issuer = keyring_seal_issuer(mds, key, issuer);
 	reply.time = clock_wall();
 	reply.rules = fair_hear_ost(mds, reply.id, in);
+	if (!in->check_only) {
+		drives_hear(mds, reply.id, in);
+		metrics_hear(mds, reply.id, in);
+	}
 	txn_reply(txn, &reply.base);
 	txn_await_journal(txn);
 	return 0;
@@ -131,6 +136,8 @@ MAY_WAIT int mds_status(struct txn *txn, const void *message)
 	txn_reply(txn, &reply.base);
 	if (txn->request->who->volume)
 		hide_others(txn->reply);
+	else if (in->max_targets != 1)
+		drives_add_to_status(mds, txn->reply);
 	txn_await_journal(txn);
 	return 0;
 }

@@ -3,9 +3,11 @@
 #include "mds/answers.h"
 #include "mds/fair.h"
 #include "mds/keyring.h"
+#include "mds/params.h"
 #include "mds/rights.h"
 #include "mds/volume/confine.h"
 #include "mds/volume/volumes.h"
+#include "mds/web/web.h"
 
 enum trait {
 	IN_SESSION = 1 << 0,
@@ -59,6 +61,9 @@ static const struct {
 	[OP_READ_AUDIT] = { mds_read_audit, ADMIN | IN_RECOVERY },
 	[OP_SET_RULES] = { mds_set_rules, ADMIN | IN_RECOVERY },
 	[OP_GET_RULES] = { mds_get_rules, ADMIN | IN_RECOVERY },
+	[OP_SET_PARAMS] = { mds_set_params, ADMIN | IN_RECOVERY },
+	[OP_GET_PARAMS] = { mds_get_params, ANYBODY | IN_RECOVERY },
+	[OP_WEB_ACCESS] = { mds_web_access, ADMIN | IN_RECOVERY },
 	[OP_TOP] = { mds_top, ADMIN | IN_RECOVERY },
 	[OP_BUY] = { mds_buy, IN_RECOVERY },
 	[OP_ACQUIRE] = { mds_acquire, IN_SESSION | GRANTS },

@@ -5,7 +5,9 @@
  */
 #include "common/log.h"
 #include "common/offload.h"
+#include "oss/drive.h"
 #include "oss/ost.h"
+#include "oss/traffic.h"
 #include "oss/turns.h"
 
 #define BEAT_INTERVAL SEC
@@ -71,6 +73,8 @@ static MAY_WAIT int call_mds(struct ost *ost, Sheen__TargetState state, bool che
 	Sheen__Context context = SHEEN__CONTEXT__INIT;
 	Sheen__Space space = SHEEN__SPACE__INIT;
 	SCOPED(message) Sheen__Activities *activities = turns_report(ost);
+	SCOPED(message) Sheen__Traffic *traffic = traffic_report(ost);
+	SCOPED(message) Sheen__Drive *drive = drive_report(ost);
 
 	if (ost->store)
 		store_space(ost->store, &space);
@@ -90,6 +94,8 @@ static MAY_WAIT int call_mds(struct ost *ost, Sheen__TargetState state, bool che
 	request.check_only = check_only;
 	request.rules_stamp = ost->queue.rules->stamp;
 	request.activities = activities;
+	request.traffic = traffic;
+	request.drive = drive;
 
 	call->opcode = OP_REGISTER;
 	call->request = &request.base;

@@ -2,6 +2,7 @@
 
 #include "common/file.h"
 #include "oss/room.h"
+#include "oss/traffic.h"
 #include "oss/turns.h"
 
 /* A target that has joined before waits this long for the MDS, and then starts without it. */
@@ -73,6 +74,7 @@ int ost_prepare(struct ost *ost, const char *dir, const struct daemon_options *o
 
 void ost_release(struct ost *ost)
 {
+	traffic_free(ost);
 	if (ost->pool)
 		buf_pool_destroy(ost->pool);
 	explicit_bzero(&ost->key, sizeof(ost->key));

@@ -7,6 +7,8 @@
  *	access.c	keys and tickets
  *	room.c		who gets its space
  *	turns.c		who gets its time
+ *	traffic.c	what it has served
+ *	drive.c		the health of its drive
  *	service.c	the calls that it answers
  *   worker/       the errands that the MDS gives it: rebuilding, and copying
  */
@@ -64,6 +66,8 @@ struct ost {
 	struct mutex last_room; /* held by a write into what is kept for mappings */
 	uint64_t served_client_at;
 	struct worker worker;
+	struct drive *drive;
+	struct traffic *traffic;
 
 	/* turns.c */
 	struct fair_queue queue;

@@ -15,13 +15,16 @@
 #include "proto/locks.pb-c.h"
 #include "proto/log.pb-c.h"
 #include "proto/mds.pb-c.h"
+#include "proto/metrics.pb-c.h"
 #include "proto/oss.pb-c.h"
+#include "proto/params.pb-c.h"
 #include "proto/policy.pb-c.h"
 #include "proto/pools.pb-c.h"
 #include "proto/quota.pb-c.h"
 #include "proto/room.pb-c.h"
 #include "proto/upkeep.pb-c.h"
 #include "proto/volume.pb-c.h"
+#include "proto/web.pb-c.h"
 
 /* The most pieces in one call to an OST, and the multiple at which each starts in bulk data. */
 #define OPS_MAX_PIECES 256
@@ -118,6 +121,10 @@
 	X(SET_RULES,      76, set_rules,          empty,          false) \
 	X(GET_RULES,      77, get_rules,          rules,          false) \
 	X(TOP,            78, top,                activities,     false) \
+	X(SET_PARAMS,     94, set_params,         empty,          false) \
+	X(GET_PARAMS,     95, get_params,         params,         true) \
+	X(WEB_ACCESS,     90, web_access,         web_access_reply, false) \
+	X(METRICS,        79, get_metrics,        metrics,        false) \
 	X(WRITE,          96, write,              write_reply,    false) \
 	X(READ,           97, read,               read_reply,     false) \
 	X(CUT,            98, cut,                cut_reply,      false) \

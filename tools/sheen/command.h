@@ -12,6 +12,10 @@ struct command {
 };
 
 extern const struct command command_local_up, command_local_start, command_local_down;
+extern const struct command command_up, command_down, command_doctor, command_dashboard,
+	command_drives;
+extern const struct command command_param_get, command_param_set, command_param_reset,
+	command_param_list;
 extern const struct command command_setstripe, command_getstripe, command_df;
 extern const struct command command_status, command_ping, command_counters, command_locks;
 extern const struct command command_key_add, command_key_list, command_key_revoke,

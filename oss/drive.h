@@ -1,0 +1,7 @@
+/* The health of the drive under an OST. */
+#pragma once
+
+#include "oss/ost.h"
+
+/* For a heartbeat; NULL while there is nothing to tell. The caller frees it. */
+Sheen__Drive *drive_report(struct ost *ost);

@@ -1,0 +1,3 @@
+#include "tools/sheen/command.h"
+
+const struct command command_doctor = { .name = "doctor", .summary = "", .help = "" };
