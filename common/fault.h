@@ -53,6 +53,7 @@
 	X(oss_before_read, "", "Before a read is served: a delay makes a slow target.") \
 	X(oss_slow_disk, "", "For each MiB read or written, one at a time; only a delay acts.") \
 	X(oss_damage_reply, "", "An error flips a bit of the data that a read returns.") \
+	X(drive_look, "", "An error makes a drive report a critical warning; a delay, hang.") \
 	X(client_before_attributes, "", "Before a getattr is answered; only a delay acts.") \
 	X(client_before_change, "", "Before a write, copy or punch is taken up; only a delay acts.") \
 	X(client_after_write, "", "Before a write's old pages are dropped; only a delay acts.") \

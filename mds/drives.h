@@ -10,5 +10,5 @@ void drives_free(struct mds *mds);
 void drives_hear(struct mds *mds, uint32_t id, const Sheen__Register *in);
 /* The last report of an OST, or with 0 of the MDT; NULL if there is none. Valid until a wait. */
 const Sheen__Drive *drives_find(struct mds *mds, uint32_t id);
-/* Adds the drives of the targets that @reply lists. They are freed with it. */
+/* Adds the drives of the MDT and of the OSTs that @reply lists. They are freed with it. */
 void drives_add_to_status(struct mds *mds, Sheen__StatusReply *reply);

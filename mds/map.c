@@ -363,6 +363,7 @@ MAY_WAIT void map_free(struct mds *mds)
 		tree_remove(&mds->osts, &ost->node);
 		lnet_peer_free(ost->peer);
 		message_free(ost->record);
+		message_free(ost->drive);
 		free(ost);
 	}
 	free(mds->all.osts);

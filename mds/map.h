@@ -20,6 +20,9 @@ struct ost {
 	bool cutting, parked;
 	uint64_t failing_since;
 	struct ost_upkeep upkeep;
+	Sheen__Drive *drive; /* mds/drives.c */
+	bool has_reported;
+	uint64_t sound_since;
 };
 
 /* These take NULL, for a shard that has no target. */
@@ -38,6 +41,11 @@ static inline bool ost_is_departing(const struct ost *ost)
 {
 	return !ost_is_lost(ost) &&
 	       ost->record->target->departure != SHEEN__DEPARTURE__DEPARTURE_NONE;
+}
+
+static inline bool ost_is_failing(const struct ost *ost)
+{
+	return !ost_is_lost(ost) && ost->drive && ost->drive->failing[0];
 }
 
 /* Whether what it has is to be rebuilt elsewhere. */

@@ -3,5 +3,5 @@
 
 #include "oss/ost.h"
 
-/* For a heartbeat; NULL while there is nothing to tell. The caller frees it. */
+/* For a heartbeat. The caller frees it. */
 Sheen__Drive *drive_report(struct ost *ost);

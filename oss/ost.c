@@ -57,6 +57,7 @@ int ost_prepare(struct ost *ost, const char *dir, const struct daemon_options *o
 	ost->dir = realpath(dir, NULL);
 	if (!ost->dir)
 		return error_set(error, -errno, "cannot find %s: %s", dir, strerror(errno));
+	ost->drive = drive_watch_new(ost->dir);
 
 	const char *mgsnode = options->mgsnode ? options->mgsnode : ost->label->mgsnode;
 
@@ -75,6 +76,7 @@ int ost_prepare(struct ost *ost, const char *dir, const struct daemon_options *o
 void ost_release(struct ost *ost)
 {
 	traffic_free(ost);
+	drive_watch_free(ost->drive);
 	if (ost->pool)
 		buf_pool_destroy(ost->pool);
 	explicit_bzero(&ost->key, sizeof(ost->key));

@@ -66,7 +66,7 @@ struct ost {
 	struct mutex last_room; /* held by a write into what is kept for mappings */
 	uint64_t served_client_at;
 	struct worker worker;
-	struct drive *drive;
+	struct drive_watch *drive;
 	struct traffic *traffic;
 
 	/* turns.c */

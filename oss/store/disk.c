@@ -191,6 +191,15 @@ void disk_ios_cleanup(struct disk_ios *ios)
 	free(ios->at);
 }
 
+bool disk_note_bad_place(struct disk *disk, uint64_t place)
+{
+	for (size_t i = 0; i < min_u64(disk->bad_place_count, DISK_BAD_PLACES); i++)
+		if (disk->bad_places[i] == place)
+			return false;
+	disk->bad_places[disk->bad_place_count++ % DISK_BAD_PLACES] = place;
+	return true;
+}
+
 static MAY_WAIT int transfer(const struct disk_io *io, bool write)
 {
 	const uint64_t file_size = DISK_FILE_BLOCKS * STORE_BLOCK;
@@ -211,9 +220,11 @@ static MAY_WAIT int transfer(const struct disk_io *io, bool write)
 			io_uring_prep_write(sqe, fd, io->data + done, length, offset);
 		else
 			io_uring_prep_read(sqe, fd, io->data + done, length, offset);
+		uint64_t began = clock_now();
 		int moved = loop_await(sqe, NEVER);
 		if (moved == -EINTR)
 			continue;
+		drive_work_add(write ? &disk->counts.writes : &disk->counts.reads, began);
 		if (moved <= 0)
 			return moved ? moved : -EIO;
 		disk->files[number].dirty |= write;
@@ -268,10 +279,12 @@ static MAY_WAIT int flush_dirty_files(struct disk *disk)
 		if (!disk->files[i].dirty)
 			continue;
 		struct io_uring_sqe *sqe = loop_sqe();
+		uint64_t began = clock_now();
 
 		disk->files[i].dirty = false;
 		io_uring_prep_fsync(sqe, disk->files[i].fd, IORING_FSYNC_DATASYNC);
 		err = loop_await(sqe, NEVER);
+		drive_work_add(&disk->counts.flushes, began);
 		counter_add(oss_flushes, 1);
 	}
 	return err ? err : fault_point(oss_after_flush);

@@ -5,6 +5,7 @@
 #include "oss/store/store.h"
 
 #define DISK_FILE_BLOCKS (64 * GIB / STORE_BLOCK)
+#define DISK_BAD_PLACES 64
 
 struct disk_file {
 	int fd;
@@ -21,6 +22,10 @@ struct disk {
 	uint64_t flushes_begun, flushes_ended;
 	int flush_err; /* the first, which every later flush gives too */
 	struct waitq flushed;
+
+	struct drive_counts counts;
+	uint64_t bad_places[DISK_BAD_PLACES]; /* the latest */
+	size_t bad_place_count;
 };
 
 /* Opens the data files that @dir has. Blocks the thread. Needs disk_close, even if it fails. */
@@ -54,6 +59,12 @@ MAY_WAIT int disk_read(struct disk_io *ios, size_t count);
 MAY_WAIT int disk_write(struct disk_io *ios, size_t count);
 /* Makes every finished write durable. Callers that come during a flush share the next. */
 MAY_WAIT int disk_flush(struct disk *disk);
+
+/*
+ * Tells whether an error at @place, any number that stands for it, is news. One bad spot that is
+ * read again and again must not look like a drive that is falling apart.
+ */
+bool disk_note_bad_place(struct disk *disk, uint64_t place);
 
 /* Memory for transfers, which the caller frees. */
 uint8_t *disk_buffer(uint64_t blocks);

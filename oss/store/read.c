@@ -236,6 +236,20 @@ static MAY_WAIT int fill_image(struct reading *reading)
 	return err;
 }
 
+/* Each MiB of an object counts once. */
+static void count_damage(struct disk *disk, const Sheen__ReadPiece *piece, int err)
+{
+	const uint64_t mixer = 0x9e3779b97f4a7c15;
+	uint64_t object = (piece->object->id * mixer + piece->object->shard) * mixer;
+
+	if (!disk_note_bad_place(disk, object + piece->offset / MIB))
+		return;
+	if (err == -EBADMSG || err == -EUCLEAN || err == -ENOENT)
+		disk->counts.checksum_errors++;
+	else
+		disk->counts.io_errors++;
+}
+
 static void report_damage(struct reading *reading, int err)
 {
 	const Sheen__ReadPiece *piece = reading->piece;
@@ -245,6 +259,7 @@ static void report_damage(struct reading *reading, int err)
 		  reading->store->dir, piece->length, piece->offset, piece->object->id,
 		  piece->object->shard,
 		  err == -EBADMSG ? "a checksum does not match" : strerror(-err));
+	count_damage(&reading->store->disk, piece, err);
 	memset(reading->out, 0, piece->length);
 	reading->result->damaged = true;
 	reading->result->n_checksums = 0;

@@ -48,6 +48,7 @@ void store_fail(struct store *store, const char *what, int err)
 	if (store->failed)
 		return;
 	store->failed = true;
+	store->disk.counts.io_errors += err != -ENOSPC && err != -EDQUOT;
 	log_error("%s is out of service: %s failed: %s; check its disk, then start it again",
 		  store->dir, what, strerror(-err));
 	if (store->changed)
@@ -193,6 +194,11 @@ MAY_WAIT void store_close(struct store *store)
 bool store_is_buffered(const struct store *store)
 {
 	return store->disk.buffered;
+}
+
+const struct drive_counts *store_drive_counts(const struct store *store)
+{
+	return &store->disk.counts;
 }
 
 void store_space(struct store *store, Sheen__Space *space)

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "common/base.h"
+#include "common/drive.h"
 #include "proto/check.pb-c.h"
 #include "proto/label.pb-c.h"
 #include "proto/oss.pb-c.h"
@@ -35,6 +35,7 @@ bool store_has_failed(const struct store *store);
 /* Whether its file system refuses O_DIRECT. */
 bool store_is_buffered(const struct store *store);
 void store_space(struct store *store, Sheen__Space *space);
+const struct drive_counts *store_drive_counts(const struct store *store);
 
 /* Notes the most that @client may be granted; 0 forgets it. Durable with the next write to begin.
  */
