@@ -250,6 +250,8 @@ struct drive_health drive_watch_poll(struct drive_watch *watch, uint64_t interva
 	if (watch->look && now - watch->began >= PATIENCE)
 		health.warning =
 			"it does not answer when asked for its health; see the kernel's log";
+	if (counts->ended_service && !health.failing)
+		health.failing = "an error has taken its target out of service";
 	if (drive_growth_is_excessive(&watch->io_errors, counts->io_errors, now) && !health.failing)
 		health.failing = "its I/O errors are growing";
 	if (drive_growth_is_excessive(&watch->checksum_errors, counts->checksum_errors, now) &&

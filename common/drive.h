@@ -18,6 +18,7 @@ struct drive_work {
 struct drive_counts {
 	struct drive_work reads, writes, flushes;
 	uint64_t io_errors, checksum_errors;
+	bool ended_service; /* an error has */
 };
 
 static inline void drive_work_add(struct drive_work *work, uint64_t began)

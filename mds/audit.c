@@ -234,8 +234,8 @@ static void note_own(struct mds *mds, const char *who, const char *rule, const c
 	event.time = clock_wall();
 	event.job = (char *)rule;
 	event.action = (char *)action;
-	event.ino = inode->node.key;
-	event.path = &path;
+	event.ino = inode ? inode->node.key : 0;
+	event.path = inode ? &path : NULL;
 	event.detail = (char *)detail;
 	append(mds, &event);
 	path_cleanup(&path);
@@ -262,6 +262,14 @@ void audit_schedule(struct mds *mds, const char *action, const struct inode *roo
 	if (mds->settings->mds_audit_size)
 		note_own(mds, "schedule", "", action, root, path_to(mds, root->node.key, NULL),
 			 name);
+}
+
+void audit_drain(struct mds *mds, uint32_t index, const char *reason)
+{
+	SCOPED(heap) char *detail = xasprintf("%" PRIu32 ": %s", index, reason);
+
+	if (mds->settings->mds_audit_size)
+		note_own(mds, "drives", "", "ost drain", NULL, (Sheen__AuditPath){ 0 }, detail);
 }
 
 /* Removals are logged while the MDT is full, so all of the log must fit its reserve. */

@@ -33,5 +33,8 @@ void audit_move(struct mds *mds, const char *rule, const struct inode *inode,
 void audit_schedule(struct mds *mds, const char *action, const struct inode *root,
 		    const char *name);
 
+/* The MDS has begun to drain the OST @index, because of its drive. */
+void audit_drain(struct mds *mds, uint32_t index, const char *reason);
+
 /* A task: drops the oldest records while the log is over its size. */
 MAY_WAIT void audit_trim(struct mds *mds, uint64_t unused);

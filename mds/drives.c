@@ -5,6 +5,7 @@
 #include "common/log.h"
 #include "common/target.h"
 #include "mds/map.h"
+#include "mds/upkeep/evacuate.h"
 #include "proto/drive.h"
 
 /* With these a page of the status stays within what a mount can pass on. */
@@ -89,36 +90,47 @@ void drives_hear(struct mds *mds, uint32_t id, const Sheen__Register *in)
 
 	if (ost_is_lost(ost))
 		return;
+
+	/* It lasts, for the old report is freed only once the new one is made. */
+	const char *advice = ost_is_failing(ost) ? ost->drive->advice : "see 'sheen drives'";
+
 	ost->has_reported = true;
-	take_report(&ost->drive, in->drive, target_name(mds->label->fsname, false, in->index), "");
+	take_report(&ost->drive, in->drive, target_name(mds->label->fsname, false, in->index),
+		    advice);
+}
+
+static bool is_in_database(const struct mds *mds)
+{
+	return mds->journal.store->tenure;
 }
 
 static void look_at_mdt(struct mds *mds)
 {
 	struct drives *drives = mds->drives;
-	struct drive_counts counts = { 0 };
 	SCOPED(message)
-	Sheen__Drive *drive =
-		drive_describe(drives->watch, mds->settings->mds_drive_interval, &counts);
+	Sheen__Drive *drive = drive_describe(drives->watch, mds->settings->mds_drive_interval,
+					     &mds->journal.drive);
+	Sheen__Drive told = *drive;
 
-	take_report(&drives->mdt, drive, target_name(mds->label->fsname, true, 0),
+	if (is_in_database(mds))
+		told.unread = "the metadata is in PostgreSQL, whose drives are not watched";
+	take_report(&drives->mdt, &told, target_name(mds->label->fsname, true, 0),
 		    "take a backup with 'sheen backup' now, and move the MDT to another drive");
 }
 
 static MAY_WAIT void watch_drives(struct mds *mds, uint64_t unused)
 {
-	do
+	while (mds_pause(mds, SEC)) {
 		look_at_mdt(mds);
-	while (mds_pause(mds, SEC));
+		evacuate_tick(mds);
+	}
 }
 
 void drives_start(struct mds *mds)
 {
-	bool is_shared = mds->journal.store->tenure;
-
 	mds->drives = xcalloc(1, sizeof(*mds->drives));
-	/* The drives of a database are not under the target. */
-	mds->drives->watch = drive_watch_new(is_shared ? NULL : mds->dir);
+	mds->drives->watch = drive_watch_new(is_in_database(mds) ? NULL : mds->dir);
+	look_at_mdt(mds);
 	mds_spawn(mds, watch_drives, 0);
 }
 

@@ -79,10 +79,12 @@ static MAY_WAIT void commit_open_batch(struct journal *journal)
 	if (now < journal->not_before)
 		fiber_sleep(journal->not_before - now);
 
+	uint64_t flush_began = clock_now();
 	int err = fault_point(mds_before_commit);
 
 	if (!err)
 		err = journal->store->batch(journal->store, batch, count);
+	drive_work_add(&journal->drive.flushes, flush_began);
 	if (!err)
 		err = fault_point(mds_after_commit);
 	if (err == -ESTALE)
@@ -225,6 +227,8 @@ MAY_WAIT int journal_get(struct journal *journal, struct record_key key,
 
 	int err = journal->store->get(journal->store, record_key_slice(&key), &value, &size);
 
+	journal->drive.io_errors += err == -EIO;
+	journal->drive.checksum_errors += err == -EUCLEAN;
 	return err ? err : unpack(type, value, size, out);
 }
 

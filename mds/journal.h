@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "common/drive.h"
 #include "common/fiber.h"
 #include "common/record.h"
 #include "common/tree.h"
@@ -23,6 +24,7 @@ struct journal {
 	uint64_t not_before; /* no batch is committed before this clock_now time */
 	bool committing, renewing;
 	struct waitq committed;
+	struct drive_counts drive;
 };
 
 void journal_init(struct journal *journal, struct store *store);

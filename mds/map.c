@@ -309,6 +309,7 @@ int map_register(struct mds *mds, const Sheen__Register *in, uint64_t key, uint3
 
 		ost->record = record_of(in, key, *id, ost);
 		ost->record->target->departure = before->target->departure;
+		ost->record->drive_action = before->drive_action;
 		ost->heard = clock_now();
 		lnet_peer_set_nids(ost->peer, &nids);
 	} else {

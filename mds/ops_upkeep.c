@@ -5,6 +5,7 @@
 #include "mds/map.h"
 #include "mds/placement.h"
 #include "mds/service.h"
+#include "mds/upkeep/evacuate.h"
 
 #define PING_TIME (2 * SEC)
 
@@ -58,15 +59,13 @@ static MAY_WAIT void send_away(struct mds *mds, struct ost *ost, bool for_good)
 	bool serving = for_good && !ost_is_lost(ost) && is_serving(mds, ost);
 	Sheen__Departure departure = ost->record->target->departure;
 
-	ost->upkeep.stuck = 0;
-	ost->upkeep.surveyed = ost->upkeep.in_survey = false;
 	if (ost_is_lost(ost))
 		map_set_departure(mds, ost, DEPARTURE(NONE));
 	else if (for_good && (!serving || departure == DEPARTURE(DONE)))
 		map_remove(mds, ost);
 	else if (departure != DEPARTURE(DONE))
 		map_set_departure(mds, ost, for_good ? DEPARTURE(LEAVING) : DEPARTURE(DRAINING));
-	upkeep_survey(mds);
+	upkeep_survey_afresh(mds, ost);
 }
 
 static MAY_WAIT int tend_target(struct mds *mds, const Sheen__Tend *in, Sheen__TendReply *reply,
@@ -84,6 +83,7 @@ static MAY_WAIT int tend_target(struct mds *mds, const Sheen__Tend *in, Sheen__T
 				 target_name(mds->label->fsname, false, in->index).text);
 	if (in->action == TENDING(KEEP)) {
 		ost->upkeep.stuck = 0;
+		evacuate_forbid(ost);
 		map_set_departure(mds, ost, DEPARTURE(NONE));
 	} else if (in->action != TENDING(LOOK)) {
 		send_away(mds, ost, in->action == TENDING(FAIL));

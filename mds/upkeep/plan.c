@@ -118,6 +118,8 @@ static bool has_room_for(const struct ost *ost, uint64_t bytes)
 
 static bool is_better(const struct step *step, const struct ost *a, const struct ost *b)
 {
+	if (ost_is_failing(a) != ost_is_failing(b))
+		return ost_is_failing(b);
 	if (step->balances)
 		return a->upkeep.surplus < b->upkeep.surplus;
 	if (a->upkeep.incoming != b->upkeep.incoming)

@@ -139,6 +139,13 @@ MAY_WAIT void survey_go_on(struct mds *mds)
 	}
 }
 
+void upkeep_survey_afresh(struct mds *mds, struct ost *ost)
+{
+	ost->upkeep.stuck = 0;
+	ost->upkeep.surveyed = ost->upkeep.in_survey = false;
+	upkeep_survey(mds);
+}
+
 static void finish(struct mds *mds, struct ost *ost)
 {
 	const Sheen__Target *target = ost->record->target;

@@ -14,6 +14,7 @@
  *   equalize.c  making copies equal after a writer has died
  *   migrate.c   a new layout for a file; fold.c uses it to code an overlay
  *   survey.c    the walk that finds the files on a target
+ *   evacuate.c  which targets are drained because their drives are failing
  *   upkeep.c    the task that works through the queue
  */
 #pragma once
@@ -48,6 +49,8 @@ void upkeep_notice(struct mds *mds);
 void upkeep_note_progress(struct mds *mds);
 /* A target is absent, lost or to be drained, so its files have to be found. */
 void upkeep_survey(struct mds *mds);
+/* The same, forgetting what was found and what stood in the way for @ost. */
+void upkeep_survey_afresh(struct mds *mds, struct ost *ost);
 void upkeep_rebalance(struct mds *mds, bool wanted);
 Sheen__Rebuild upkeep_progress(const struct mds *mds);
 uint64_t upkeep_rebalanced_bytes(const struct mds *mds);

@@ -48,7 +48,10 @@ void store_fail(struct store *store, const char *what, int err)
 	if (store->failed)
 		return;
 	store->failed = true;
-	store->disk.counts.io_errors += err != -ENOSPC && err != -EDQUOT;
+	if (err != -ENOSPC && err != -EDQUOT) {
+		store->disk.counts.io_errors++;
+		store->disk.counts.ended_service = true;
+	}
 	log_error("%s is out of service: %s failed: %s; check its disk, then start it again",
 		  store->dir, what, strerror(-err));
 	if (store->changed)

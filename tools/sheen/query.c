@@ -238,6 +238,11 @@ static int append_page(Sheen__StatusReply *status, const char *path, struct erro
 				(map->n_targets + page->map->n_targets) * sizeof(Sheen__Target *));
 	for (size_t i = 0; i < page->map->n_targets; i++)
 		map->targets[map->n_targets++] = message_copy(&page->map->targets[i]->base);
+	status->drives =
+		xrealloc(status->drives, (status->n_drives + page->n_drives + 1) * sizeof(void *));
+	for (size_t i = 0; i < page->n_drives; i++)
+		if (page->drives[i]->id)
+			status->drives[status->n_drives++] = message_copy(&page->drives[i]->base);
 	status->more_targets = page->more_targets && page->map->n_targets;
 	return 0;
 }

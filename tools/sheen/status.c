@@ -3,6 +3,7 @@
 #include "common/text.h"
 #include "tools/sheen/admin.h"
 #include "tools/sheen/command.h"
+#include "tools/sheen/drives.h"
 #include "tools/sheen/query.h"
 #include "tools/sheen/rebuild.h"
 #include "tools/sheen/report.h"
@@ -40,7 +41,7 @@ static int check_health(const Sheen__StatusReply *status, struct error *error)
 	if (!status->map->n_targets)
 		return error_set(error, -ENOSPC, "%s has no OST yet; make one with mkfs.sheen",
 				 status->fsname);
-	return 0;
+	return drives_check(status, error);
 }
 
 static void print_target(const char *name, const char *state, const Sheen__Space *space,
@@ -85,6 +86,7 @@ static void print_status(const Sheen__StatusReply *status, bool healthy)
 		printf("metadata in PostgreSQL, standbys %u\n", status->standbys);
 	if (status->rebuild)
 		print_rebuild(status);
+	drives_print_troubles(status);
 	putchar('\n');
 	printf("%-16s %-10s %7s %9s  %-12s %s\n", "TARGET", "STATE", "USED", "AVAILABLE", "DOMAIN",
 	       "NIDS");
@@ -145,6 +147,7 @@ static json_t *status_report(const Sheen__StatusReply *status, bool healthy)
 	json_object_set_new(report, "stopped", stopped);
 	json_object_set_new(report, "mdt", mdt_report(status));
 	json_object_set_new(report, "osts", osts);
+	json_object_set_new(report, "drives", drives_report(status));
 	json_object_set_new(report, "counters",
 			    report_counters(status->counters, status->n_counters));
 	return report;
@@ -181,7 +184,8 @@ const struct command command_status = {
 	.help = "Usage: sheen status [--json] MOUNT\n"
 		"       sheen status [--json] --mgsnode NIDS --key FILE\n"
 		"Lists the targets and their state, and how far a rebuild is. Exits with 1 unless\n"
-		"the MDS is serving, every OST is up, and every file has its protection.\n"
+		"the MDS is serving, every OST is up, every file has its protection, and no\n"
+		"failing drive holds anything.\n"
 		"\n"
 		"  --mgsnode NIDS  ask this MDS, with no mount\n"
 		"  --key FILE      the file system's key, for --mgsnode\n"
