@@ -97,7 +97,7 @@ int device_probe(struct device *device, const char *path, struct error *error)
 
 	if (device_mount(&mount, path, true, NULL) == 0 &&
 	    files_read_label(&label, mount.dir, NULL) == 0) {
-		device->is_target = true;
+		device->is_target = device->is_named = true;
 		snprintf(device->holds, sizeof(device->holds), "%s",
 			 target_name(label->fsname, label->is_mdt, label->index).text);
 	}

@@ -5,11 +5,14 @@
 
 /* The XFS label. It has too little room for a target's name. */
 #define DEVICE_LABEL "sheen"
+/* mkfs.xfs makes nothing smaller. */
+#define DEVICE_MIN_SIZE (300 * MIB)
 
 struct device {
 	uint64_t size;
 	bool is_xfs;
 	bool is_target;
+	bool is_named; /* its label could be read */
 	char holds[128]; /* for people: "scratch-OST0003", "a gpt partition table"; empty if blank
 			  */
 };

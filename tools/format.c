@@ -12,9 +12,6 @@
 #include "tools/mounts.h"
 #include "tools/program.h"
 
-/* mkfs.xfs makes nothing smaller. */
-#define DEVICE_MIN_SIZE (300 * MIB)
-
 static int make_target(const struct format *format, const char *dir, struct error *error)
 {
 	Sheen__TargetLabel *label = format->label;
