@@ -12,7 +12,7 @@ struct device {
 	uint64_t size;
 	bool is_xfs;
 	bool is_target;
-	bool is_named; /* its label could be read */
+	bool is_named;	 /* its label could be read */
 	char holds[128]; /* for people: "scratch-OST0003", "a gpt partition table"; empty if blank
 			  */
 };

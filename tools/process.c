@@ -44,6 +44,37 @@ static size_t read_proc(pid_t pid, const char *name, char *text, size_t room)
 	return length;
 }
 
+pid_t *process_list(void)
+{
+	DIR *proc = opendir("/proc");
+	pid_t *pids = xcalloc(1, sizeof(*pids));
+	size_t count = 0;
+
+	if (!proc)
+		return pids;
+	for (const struct dirent *entry; (entry = readdir(proc));) {
+		pids[count] = (pid_t)strtol(entry->d_name, NULL, 10);
+		if (!pids[count])
+			continue;
+		pids = xrealloc(pids, (++count + 1) * sizeof(*pids));
+		pids[count] = 0;
+	}
+	closedir(proc);
+	return pids;
+}
+
+char *process_status(pid_t pid, const char *field)
+{
+	SCOPED(heap) char *start = xasprintf("\n%s:\t", field);
+	char status[8192] = "\n";
+
+	read_proc(pid, "status", status + 1, sizeof(status) - 1);
+	const char *line = strstr(status, start);
+	const char *value = line ? line + strlen(start) : "";
+
+	return xasprintf("%.*s", (int)strcspn(value, "\n"), value);
+}
+
 static bool runs(pid_t pid, const char *program, const char *argument)
 {
 	char line[4 * PATH_MAX];

@@ -19,6 +19,11 @@ int process_find_holder(struct process *process, const char *dir, struct error *
 struct process process_find(pid_t pid, const char *program, const char *argument);
 void process_cleanup(struct process *process);
 
+/* The id of every process, and then 0. The caller frees them. */
+pid_t *process_list(void);
+/* One @field of /proc/@pid/status, which the caller frees; empty if the process is gone. */
+char *process_status(pid_t pid, const char *field);
+
 /* Whether it is exiting, or has a signal waiting that will end it. */
 bool process_is_dying(const struct process *process);
 /* Does nothing if there is no process, or if it has ended. */

@@ -1,6 +1,7 @@
 #include "tools/program.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -46,12 +47,13 @@ char *program_find(const char *name)
 {
 	if (name[0] == '/')
 		return access(name, X_OK) ? NULL : xstrdup(name);
-	SCOPED(heap) char *self = realpath("/proc/self/exe", NULL);
+	char self[PATH_MAX] = "";
 	const char *variable = getenv("PATH");
 	SCOPED(heap) char *places = xasprintf("%s:" USUAL_PLACES, variable ? variable : "");
 	char *path = NULL;
 
-	if (self) {
+	/* The link still names the directory after an upgrade has replaced the file. */
+	if (readlink("/proc/self/exe", self, sizeof(self) - 1) > 0) {
 		*strrchr(self, '/') = '\0';
 		path = find_in(self, name);
 	}
@@ -81,6 +83,10 @@ static void hide_root(void)
 
 static _Noreturn void become(const struct program *program, const char *path, bool detached)
 {
+	sigset_t none;
+
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
 	if (!program->shares_output) {
 		dup2(program->output, STDOUT_FILENO);
 		dup2(program->output, STDERR_FILENO);
@@ -95,7 +101,7 @@ static _Noreturn void become(const struct program *program, const char *path, bo
 	_exit(EXIT_FAILURE);
 }
 
-static int start(struct program *program, struct error *error)
+int program_start(struct program *program, struct error *error)
 {
 	const char *name = program->argv[0];
 	SCOPED(heap) char *path = program_find(name);
@@ -159,7 +165,7 @@ static const char *complaint(char *output, const char *name)
 	return output;
 }
 
-static int finish(struct program *program, struct error *error)
+int program_finish(struct program *program, struct error *error)
 {
 	SCOPED(fd) int output = program->output;
 	const char *name = program->argv[0];
@@ -171,9 +177,13 @@ static int finish(struct program *program, struct error *error)
 			return error_set(error, -errno, "lost %s: %s", name, strerror(errno));
 	if (WIFSIGNALED(status))
 		return error_set(error, -ECHILD, "%s died: %s", name, strsignal(WTERMSIG(status)));
+	bool is_silent = pread(output, text, sizeof(text) - 1, 0) <= 0;
+
+	if (WEXITSTATUS(status) == 0 && program->passes_warnings)
+		fputs(text, stderr);
 	if (WEXITSTATUS(status) == 0)
 		return 0;
-	if (pread(output, text, sizeof(text) - 1, 0) <= 0)
+	if (is_silent)
 		return error_set(error, -ECHILD, "%s exited with %d", name, WEXITSTATUS(status));
 	return error_set(error, -ECHILD, "%s", complaint(text, name));
 }
@@ -183,10 +193,10 @@ int program_run_all(struct program *programs, size_t count, struct error *error)
 	size_t started = 0;
 	int err = 0;
 
-	while (started < count && !(err = start(&programs[started], error)))
+	while (started < count && !(err = program_start(&programs[started], error)))
 		started++;
 	for (struct program *program = programs; program < programs + started; program++) {
-		int result = finish(program, err ? NULL : error);
+		int result = program_finish(program, err ? NULL : error);
 
 		if (err || !result)
 			continue;

@@ -12,6 +12,7 @@ struct program {
 	const char *directory; /* where it runs; NULL is here */
 	const char *title;     /* if set, it starts the words of a failure */
 	bool shares_output;    /* it writes to our stdout and stderr, and is not quoted */
+	bool passes_warnings;  /* what it wrote goes to our stderr if it succeeds */
 	bool hides_root; /* for one that refuses to run as root, which then sees itself as nobody */
 	pid_t pid;
 	int output;
@@ -28,6 +29,9 @@ char *program_find(const char *name);
  * dies first.
  */
 int program_run(struct program *program, struct error *error);
+/* The two halves of that. */
+int program_start(struct program *program, struct error *error);
+int program_finish(struct program *program, struct error *error);
 /* Leaves it running in a session of its own, with its output added to @log, and sets its pid. */
 int program_detach(struct program *program, const char *log, struct error *error);
 /* Runs them side by side, waits for all, and gives the first failure. */

@@ -8,44 +8,14 @@ from pathlib import Path
 import pytest
 
 from support import MIB, assert_holds, mounts, opened, refusal, run, sheen, wait_for, write_synced
-from tools_support import is_running, mds_nid, report, silent_nid, unchanged
+from tools_support import HandMade, is_running, mds_nid, report, silent_nid, unchanged
 
 WITH_EMPTY_DEV = ["unshare", "--mount", "sh", "-ec", 'mount -nt tmpfs none /dev; exec "$@"', "-"]
 
 
-class Site:
-    """A file system named scratch, put together by hand."""
-
-    nid = "127.0.0.1:7001@tcp0"
-    source = f"{nid}:/scratch"
-
-    def __init__(self, directory):
-        self.dir = directory
-        self.key = directory / "keys/scratch.key"
-        common = ["mkfs.sheen", "--fsname=scratch", f"--key={self.key}"]
-        self.mdt = [*common, "--mgs", "--mdt"]
-        self.ost = [*common, "--ost", "--index=0", f"--mgsnode={self.nid}"]
-
-    def mount(self, source, name, *options):
-        """Returns the mount point, and the process id of its daemon."""
-        point = self.dir / name
-        point.mkdir(exist_ok=True)
-        options = (f"key={self.key}", f"log={point}.log", f"pidfile={point}.pid", *options)
-        run("mount.sheen", source, point, "-o", ",".join(options))
-        return point, int(Path(f"{point}.pid").read_text())
-
-    def start_mds(self):
-        run(*self.mdt, self.dir / "mdt")
-        return self.mount(self.dir / "mdt", "mds", f"net.listen={self.nid}")
-
-    def start_oss(self):
-        run(*self.ost, self.dir / "ost")
-        return self.mount(self.dir / "ost", "oss")
-
-
 @pytest.fixture
 def site(tmp_path):
-    return Site(tmp_path)
+    return HandMade(tmp_path)
 
 
 @pytest.fixture

@@ -9,7 +9,37 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from support import mounts, sheen
+from support import mounts, run, sheen
+
+
+class HandMade:
+    """A file system named scratch, put together by hand."""
+
+    nid = "127.0.0.1:7001@tcp0"
+    source = f"{nid}:/scratch"
+
+    def __init__(self, directory: Path) -> None:
+        self.dir = directory
+        self.key = directory / "keys/scratch.key"
+        common = ["mkfs.sheen", "--fsname=scratch", f"--key={self.key}"]
+        self.mdt = [*common, "--mgs", "--mdt"]
+        self.ost = [*common, "--ost", "--index=0", f"--mgsnode={self.nid}"]
+
+    def mount(self, source: Path | str, name: str, *options: str) -> tuple[Path, int]:
+        """Returns the mount point, and the process id of its daemon."""
+        point = self.dir / name
+        point.mkdir(exist_ok=True)
+        options = (f"key={self.key}", f"log={point}.log", f"pidfile={point}.pid", *options)
+        run("mount.sheen", source, point, "-o", ",".join(options))
+        return point, int(Path(f"{point}.pid").read_text())
+
+    def start_mds(self, *options: str) -> tuple[Path, int]:
+        run(*self.mdt, self.dir / "mdt")
+        return self.mount(self.dir / "mdt", "mds", f"net.listen={self.nid}", *options)
+
+    def start_oss(self, *options: str) -> tuple[Path, int]:
+        run(*self.ost, self.dir / "ost")
+        return self.mount(self.dir / "ost", "oss", *options)
 
 
 def report(*arguments: object, **options: Any) -> Any:

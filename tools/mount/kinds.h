@@ -8,3 +8,6 @@ int mount_client(const struct request *request, struct error *error);
 
 /* Mounts a block device or a directory, and starts its server. */
 int mount_target(const struct request *request, struct error *error);
+
+/* Mounts either kind, and becomes its keeper: it returns when the daemon has ended for good. */
+int mount_and_keep(const struct request *request, bool is_client, struct error *error);

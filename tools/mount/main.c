@@ -46,6 +46,19 @@ static int take_point(struct request *request, const char *point, struct error *
 	return 0;
 }
 
+static int mount_as_asked(const struct request *request, struct error *error)
+{
+	bool is_client = is_client_source(request->source);
+	bool is_kept = request->restart && !request->fake;
+	struct request first = *request;
+
+	/* A keeper mounts in another process, so here the request is only checked. */
+	first.fake |= is_kept;
+	int err = is_client ? mount_client(&first, error) : mount_target(&first, error);
+
+	return err || !is_kept ? err : mount_and_keep(request, is_client, error);
+}
+
 int main(int argc, char **argv)
 {
 	SCOPED(request) struct request request;
@@ -62,9 +75,5 @@ int main(int argc, char **argv)
 		printf("mount.sheen: mounting %s on %s\n", source, where);
 		fflush(stdout);
 	}
-	if (is_client_source(request.source))
-		err = mount_client(&request, &error);
-	else
-		err = mount_target(&request, &error);
-	return cli_finish(err, &error);
+	return cli_finish(mount_as_asked(&request, &error), &error);
 }

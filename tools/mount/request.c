@@ -26,6 +26,7 @@ static const char help[] =
 	"  log=FILE           log there, not to syslog\n"
 	"  pidfile=FILE       write the daemon's process id there\n"
 	"  foreground         stay in the foreground\n"
+	"  restart            start the daemon again if it crashes (default: norestart)\n"
 	"  mgsnode=NIDS       for an OST: where the MDS listens now\n"
 	"  bg                 for a client: mount even if the MDS is away, and let calls wait\n"
 	"  cache=DIR          for a client: keep what is read there, on a local disk\n"
@@ -79,6 +80,8 @@ static bool take_word(struct request *request, const char *name)
 	}
 	if (strcmp(name, "foreground") == 0)
 		request->foreground = true;
+	else if (strcmp(name, "restart") == 0 || strcmp(name, "norestart") == 0)
+		request->restart = name[0] == 'r';
 	else if (strcmp(name, "allow_other") == 0)
 		request->allow_other = true;
 	else if (strcmp(name, "bg") == 0)
@@ -88,6 +91,18 @@ static bool take_word(struct request *request, const char *name)
 	else
 		return false;
 	return true;
+}
+
+char *request_path(const char *path)
+{
+	const char *rest = path;
+
+	while (strncmp(rest, "../", 3) == 0)
+		rest += 3;
+	SCOPED(heap) char *ups = xasprintf("%.*s", (int)(rest - path), path);
+	SCOPED(heap) char *above = realpath(ups, NULL);
+
+	return above ? xasprintf("%s/%s", above, rest) : file_absolute_path(path);
 }
 
 static bool take_file(struct request *request, const char *name, const char *value)
@@ -108,7 +123,7 @@ static bool take_file(struct request *request, const char *name, const char *val
 		if (!*value)
 			cli_usage_error("the option %s needs a file: write %s=FILE", name, name);
 		free(*files[i].path);
-		*files[i].path = file_absolute_path(value);
+		*files[i].path = request_path(value);
 		return true;
 	}
 	return false;
@@ -167,6 +182,20 @@ static void take_option(struct request *request, const char *name, const char *v
 		cli_usage_error("unknown mount option '%s%s%s'", name, *value ? "=" : "", value);
 }
 
+static void keep_option(struct request *request, const char *name, const char *value)
+{
+	static const char *const paths[] = { "key",	"config", "log",
+					     "pidfile", "cache",  "client.disk_cache" };
+	bool is_path = matches_any(name, paths, ARRAY_SIZE(paths));
+	SCOPED(heap) char *text = is_path ? request_path(value) : xstrdup(value);
+	SCOPED(heap) char *before = request->options;
+
+	if (*text || strchr(name, '.'))
+		request->options = xasprintf("%s,%s=\"%s\"", before, name, text);
+	else
+		request->options = xasprintf("%s,%s", before, name);
+}
+
 static void take_options(struct request *request, char *list)
 {
 	char *name, *value;
@@ -183,6 +212,7 @@ static void take_options(struct request *request, char *list)
 		char *value_text = xasprintf("%.*s", (int)value_size, value ? value : "");
 
 		take_option(request, name_text, value_text);
+		keep_option(request, name_text, value_text);
 	}
 	if (result < 0)
 		cli_usage_error("cannot make sense of the mount options at '%s'", list);
@@ -204,6 +234,7 @@ const char *request_parse(struct request *request, int argc, char **argv)
 
 	/* The kernel forces both on a mount made without root. */
 	*request = (struct request){ .flags = geteuid() == 0 ? 0 : MS_NOSUID | MS_NODEV };
+	request->options = xstrdup("defaults");
 	cli_begin("mount.sheen", help);
 	for (int option; (option = cli_option(argc, argv, "sfnvrwo:t:", options)) != -1;) {
 		request->sloppy |= option == 's';
@@ -221,6 +252,8 @@ const char *request_parse(struct request *request, int argc, char **argv)
 		cli_usage_error("a double quote in the mount options is never closed");
 	/* Only now is it known whether -s was given. */
 	take_options(request, list);
+	if (request->restart && request->foreground)
+		cli_usage_error("restart works only in the background; leave out foreground");
 	request->source = argv[optind];
 	return argv[optind + 1];
 }
@@ -230,6 +263,7 @@ void request_cleanup(struct request *request)
 	for (size_t i = 0; i < request->assignment_count; i++)
 		free(request->assignments[i]);
 	free(request->assignments);
+	free(request->options);
 	free(request->point);
 	free(request->key_file);
 	free(request->config_file);

@@ -14,7 +14,8 @@ struct request {
 	/* The files are absolute paths or NULL. */
 	char *key_file, *config_file, *log_file, *pid_file;
 	char *mgsnode;
-	bool foreground;
+	bool foreground, restart;
+	char *options;	    /* all of them, as mount.sheen takes them in any working directory */
 	char **assignments; /* section.key=value */
 	size_t assignment_count;
 };
@@ -22,6 +23,9 @@ struct request {
 /* Fills all but the point, which it gives as it was written. Exits on wrong usage. */
 const char *request_parse(struct request *request, int argc, char **argv);
 void request_cleanup(struct request *request);
+
+/* @path made absolute, so that it outlasts the working directory. The caller frees it. */
+char *request_path(const char *path);
 
 struct client_source {
 	struct nid_list mds;

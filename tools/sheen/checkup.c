@@ -30,8 +30,9 @@ void checkup_add(struct checkup *checkup, enum check_result result, const char *
 			checkup->checks = json_array();
 		json_array_append_new(checkup->checks,
 				      json_pack("{s:o, s:s, s:o, s:o?}", "name", report_text(name),
-						"result", words[result], "found", report_text(line.text),
-						"mend", mend ? report_text(mend) : NULL));
+						"result", words[result], "found",
+						report_text(line.text), "mend",
+						mend ? report_text(mend) : NULL));
 		return;
 	}
 	SCOPED(heap) char *safe_name = text_escape(name);
@@ -50,9 +51,9 @@ int checkup_finish(struct checkup *checkup, const struct site *site, json_t *ext
 	struct error *error = &checkup->first_failure;
 
 	if (checkup->json) {
-		json_t *report =
-			json_pack("{s:b, s:o, s:o}", "ok", !checkup->failures, "host",
-				  report_text(site->host), "checks", checkup->checks ?: json_array());
+		json_t *report = json_pack("{s:b, s:o, s:o}", "ok", !checkup->failures, "host",
+					   report_text(site->host), "checks",
+					   checkup->checks ?: json_array());
 
 		if (more)
 			json_object_update(report, more);
@@ -66,6 +67,7 @@ int checkup_finish(struct checkup *checkup, const struct site *site, json_t *ext
 int checkup_abandon(const struct checkup *checkup, int err, const struct error *error)
 {
 	if (checkup->json)
-		report_print(json_pack("{s:b, s:o}", "ok", false, "error", report_text(error->text)));
+		report_print(
+			json_pack("{s:b, s:o}", "ok", false, "error", report_text(error->text)));
 	return cli_finish(err, error);
 }

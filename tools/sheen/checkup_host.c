@@ -50,9 +50,10 @@ static bool check_ring(struct checkup *checkup, struct site *site)
 		checkup_add(checkup, CHECK_OK, "io_uring", "allowed");
 		return true;
 	}
-	checkup_add(checkup, CHECK_FAILED, "io_uring",
-		    "%s; 'sysctl kernel.io_uring_disabled' must be 0, and a container must allow it",
-		    error.text);
+	checkup_add(
+		checkup, CHECK_FAILED, "io_uring",
+		"%s; 'sysctl kernel.io_uring_disabled' must be 0, and a container must allow it",
+		error.text);
 	site_for_each(part, site)
 		hold_back(part, "io_uring");
 	return false;
@@ -99,9 +100,10 @@ static bool check_rdma(struct checkup *checkup, const struct site *site)
 		checkup_add(checkup, CHECK_OK, "rdma", "no device is active, so TCP is used");
 		return false;
 	}
-	checkup_add(checkup, names_network(site, "@tcp") ? CHECK_WARNING : CHECK_FAILED, "rdma",
-		    "the MDS has an RDMA address, but no device is active here; 'rdma link' must show "
-		    "an ACTIVE port whose interface has an IP address, or else use a NID @tcp0");
+	checkup_add(
+		checkup, names_network(site, "@tcp") ? CHECK_WARNING : CHECK_FAILED, "rdma",
+		"the MDS has an RDMA address, but no device is active here; 'rdma link' must show "
+		"an ACTIVE port whose interface has an IP address, or else use a NID @tcp0");
 	return true;
 }
 
@@ -162,12 +164,14 @@ static bool check_ports(struct checkup *checkup, const char *text, const char *u
 		int err = try_port(nid);
 
 		if (err)
-			checkup_add(checkup, if_taken, "port",
-				    "%s cannot listen on port %u of %s: %s; 'ss -ltnp' shows who has "
-				    "it, or choose another in %s",
-				    user, nid->port, nid->host, strerror(-err), setting);
+			checkup_add(
+				checkup, if_taken, "port",
+				"%s cannot listen on port %u of %s: %s; 'ss -ltnp' shows who has "
+				"it, or choose another in %s",
+				user, nid->port, nid->host, strerror(-err), setting);
 		else
-			checkup_add(checkup, CHECK_OK, "port", "%u is free for %s", nid->port, user);
+			checkup_add(checkup, CHECK_OK, "port", "%u is free for %s", nid->port,
+				    user);
 		all_free &= !err;
 	}
 	return all_free;
@@ -197,8 +201,8 @@ static bool check_settings(struct checkup *checkup, struct site *site)
 
 	if (part_settings(&settings, &(struct part){ 0 }, &error) == 0)
 		return true;
-	checkup_add(checkup, CHECK_FAILED, "settings", "%s; no daemon starts until that is corrected",
-		    error.text);
+	checkup_add(checkup, CHECK_FAILED, "settings",
+		    "%s; no daemon starts until that is corrected", error.text);
 	site_for_each(part, site)
 		hold_back(part, "settings");
 	return false;

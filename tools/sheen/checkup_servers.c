@@ -17,7 +17,8 @@ static MAY_WAIT int probe_any(struct lnet *net, void *arg, struct error *error)
 	int err = -ENOENT;
 
 	for (size_t i = 0; err && i < nids->count; i++)
-		err = lnet_probe(net, &nids->at[i], clock_now() + PROBE_PATIENCE, &round_trip, error);
+		err = lnet_probe(net, &nids->at[i], clock_now() + PROBE_PATIENCE, &round_trip,
+				 error);
 	return err;
 }
 
@@ -60,10 +61,12 @@ static bool check_key(struct checkup *checkup, const struct part *part)
 		/* The MDS has its keys in its store. */
 		checkup_add(checkup, part->kind == PART_MDT ? CHECK_WARNING : CHECK_FAILED, "key",
 			    "cannot read the key %s: %s; %s", path,
-			    err == -ENOENT || err == -EACCES ? strerror(-err) : "it is not a key file",
-			    err == -EACCES	     ? "run as root"
-			    : part->kind == PART_MDT ? "copy it back, or see 'sheen key recover'"
-						     : "copy it from the host of the MDS, with 'scp -p'");
+			    err == -ENOENT || err == -EACCES ? strerror(-err)
+							     : "it is not a key file",
+			    err == -EACCES ? "run as root"
+			    : part->kind == PART_MDT
+				    ? "copy it back, or see 'sheen key recover'"
+				    : "copy it from the host of the MDS, with 'scp -p'");
 	else if (st.st_mode & 077)
 		checkup_add(checkup, CHECK_WARNING, "key", "others may read %s; run 'chmod 600 %s'",
 			    path, path);
@@ -87,18 +90,20 @@ bool checkup_mds(struct checkup *checkup, const struct part *part, enum check_re
 		checkup_add(checkup, CHECK_OK, "mds", "%s answers%s", part->mgsnode,
 			    has_key ? ", and accepts the key" : "");
 	else if (refused)
-		checkup_add(checkup, CHECK_FAILED, "mds",
-			    "%s refuses the key %s; copy it from the host of the MDS again, or make "
-			    "one with 'sheen key add'",
-			    part->mgsnode, part->key);
+		checkup_add(
+			checkup, CHECK_FAILED, "mds",
+			"%s refuses the key %s; copy it from the host of the MDS again, or make "
+			"one with 'sheen key add'",
+			part->mgsnode, part->key);
 	else if (lasting)
 		checkup_add(checkup, CHECK_FAILED, "mds", "%s; check its NIDs and its version",
 			    error.text);
 	else
-		checkup_add(checkup, if_silent, "mds",
-			    "%.*s; run 'sheen up' on its host, and check that name, the route and the "
-			    "firewall",
-			    (int)strcspn(error.text, ";"), error.text);
+		checkup_add(
+			checkup, if_silent, "mds",
+			"%.*s; run 'sheen up' on its host, and check that name, the route and the "
+			"firewall",
+			(int)strcspn(error.text, ";"), error.text);
 	return !lasting && (has_key || !part->key);
 }
 
@@ -120,10 +125,11 @@ void checkup_osts(struct checkup *checkup, const Sheen__StatusReply *status)
 					    name.text, ost->domain, query_target_state(ost));
 		} else if (checkup_probe(ost->nids, &error)) {
 			unreached++;
-			checkup_add(checkup, CHECK_FAILED, "osts",
-				    "%s is up, but does not answer this host at %s; open that port, "
-				    "or give it a fixed one with net.listen",
-				    name.text, ost->nids);
+			checkup_add(
+				checkup, CHECK_FAILED, "osts",
+				"%s is up, but does not answer this host at %s; open that port, "
+				"or give it a fixed one with net.listen",
+				name.text, ost->nids);
 		} else {
 			reached++;
 		}
@@ -134,7 +140,8 @@ void checkup_osts(struct checkup *checkup, const Sheen__StatusReply *status)
 	if (down || unreached)
 		return;
 	if (reached)
-		checkup_add(checkup, CHECK_OK, "osts", "all %zu are up, and answer this host", reached);
+		checkup_add(checkup, CHECK_OK, "osts", "all %zu are up, and answer this host",
+			    reached);
 	else
 		checkup_add(checkup, CHECK_FAILED, "osts",
 			    "%s has no OST yet; run 'sheen up --format' on a host that has one",

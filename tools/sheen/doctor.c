@@ -15,8 +15,8 @@ static void check_part(struct checkup *checkup, const struct part *part, bool ha
 	else if (part->state == PART_BROKEN)
 		checkup_add(checkup, CHECK_FAILED, name.text, "%s", part->problem.text);
 	else if (part->state == PART_BLANK)
-		checkup_add(checkup, CHECK_FAILED, name.text, "%s is blank; run 'sheen up --format'",
-			    source);
+		checkup_add(checkup, CHECK_FAILED, name.text,
+			    "%s is blank; run 'sheen up --format'", source);
 	else if (part->state == PART_DEAD)
 		checkup_add(checkup, CHECK_FAILED, name.text,
 			    "the daemon of %s is gone; see its log, and %s", part->mount,
@@ -101,8 +101,10 @@ const struct command command_doctor = {
 	.name = "doctor",
 	.summary = "check this host, and say how to mend what is wrong",
 	.help = "Usage: sheen doctor [--host NAME] [--json] [FILE]\n"
-		"Checks the kernel, io_uring, FUSE, RDMA, locked memory, ports, drives, the key, and\n"
-		"that the MDS and every OST answer this host. It changes nothing, and exits with 1\n"
+		"Checks the kernel, io_uring, FUSE, RDMA, locked memory, ports, drives, the key, "
+		"and\n"
+		"that the MDS and every OST answer this host. It changes nothing, and exits with "
+		"1\n"
 		"if a check fails. Without FILE or " SITE_DEFAULT_FILE " it checks what is\n"
 		"mounted.\n"
 		"\n"

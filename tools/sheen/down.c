@@ -10,6 +10,10 @@ static void stop(struct checkup *checkup, const struct part *part, bool force)
 	struct target_name name = part_name(part);
 	struct error error;
 
+	if (!part_is_mounted(part) && part_stop_keeper(part, &error)) {
+		checkup_add(checkup, CHECK_FAILED, name.text, "%s", error.text);
+		return;
+	}
 	if (!part_is_mounted(part)) {
 		checkup_add(checkup, CHECK_OK, name.text, "%s was not mounted", part->mount);
 		return;
@@ -25,7 +29,8 @@ static void stop(struct checkup *checkup, const struct part *part, bool force)
 }
 
 /* A standby stops before the MDS, so that it does not take over. */
-static void stop_all(struct checkup *checkup, const struct site *site, bool servers_only, bool force)
+static void stop_all(struct checkup *checkup, const struct site *site, bool servers_only,
+		     bool force)
 {
 	size_t i = site->count;
 

@@ -7,6 +7,7 @@
 #include "lnet/nid.h"
 #include "tools/device.h"
 #include "tools/files.h"
+#include "tools/keeper.h"
 #include "tools/mounts.h"
 #include "tools/process.h"
 #include "tools/program.h"
@@ -62,18 +63,23 @@ static void survey_mounted(struct part *part)
 	int err = files_read_label(&label, point, &error);
 
 	if (err == -ENOENT)
-		part_refuse(part, "%s has something else mounted; unmount that, or give another "
-			    "'mount:'", point);
+		part_refuse(part,
+			    "%s has something else mounted; unmount that, or give another "
+			    "'mount:'",
+			    point);
 	else if (err == -EIO)
-		part_refuse(part, "the drive at %s has failed; run 'umount -f %s', and mend or "
-			    "replace it (dmesg has the cause)", point, point);
+		part_refuse(part,
+			    "the drive at %s has failed; run 'umount -f %s', and mend or "
+			    "replace it (dmesg has the cause)",
+			    point, point);
 	else if (err)
 		part_refuse(part, "%s; run as root, and see dmesg", error.text);
 	else if (strcmp(label_name(label).text, part_name(part).text) != 0)
-		part_refuse(part, "%s has %s mounted; unmount that, or give another 'mount:'", point,
-			    label_name(label).text);
+		part_refuse(part, "%s has %s mounted; unmount that, or give another 'mount:'",
+			    point, label_name(label).text);
 	else if (!shows_source(part))
-		part_refuse(part, "it is mounted on %s, but not from %s; correct the file, or run "
+		part_refuse(part,
+			    "it is mounted on %s, but not from %s; correct the file, or run "
 			    "'umount %s' if its drive has changed",
 			    point, part->device ?: part->directory, point);
 	else
@@ -97,8 +103,10 @@ static void survey_device(struct part *part)
 	struct stat st;
 
 	if (stat(path, &st) || !S_ISBLK(st.st_mode))
-		part_refuse(part, "there is no block device %s; lsblk lists them, and dmesg says if "
-			    "one has died", path);
+		part_refuse(part,
+			    "there is no block device %s; lsblk lists them, and dmesg says if "
+			    "one has died",
+			    path);
 	else if (device_probe(&device, path, &error))
 		part_refuse(part, "%s", error.text);
 	/* After a power cut the label may be readable only once XFS has replayed its log. */
@@ -132,7 +140,8 @@ static char *find_absent_disk(const char *dir)
 		for (size_t end = strlen(point); end > 0 && point[end - 1] == '/'; end--)
 			point[end - 1] = '\0';
 		if (point[0] == '/' &&
-		    (files_is_within(dir, point) || (real_dir && files_is_within(real_dir, point))) &&
+		    (files_is_within(dir, point) ||
+		     (real_dir && files_is_within(real_dir, point))) &&
 		    !find_mount(&mount, point))
 			return xstrdup(point);
 	}
@@ -146,8 +155,8 @@ static void survey_unlabelled(struct part *part)
 	int err = files_check_empty(part->directory, NULL, &error);
 
 	if (absent)
-		part_refuse(part, "%s, which /etc/fstab lists, is not mounted; run 'mount %s'", absent,
-			    absent);
+		part_refuse(part, "%s, which /etc/fstab lists, is not mounted; run 'mount %s'",
+			    absent, absent);
 	else if (err == -ENOTEMPTY)
 		refuse_content(part, "other files");
 	else if (err)
@@ -170,7 +179,8 @@ static void survey_directory(struct part *part)
 	else if (strcmp(label_name(label).text, part_name(part).text) != 0)
 		refuse_content(part, label_name(label).text);
 	else if (target_holder(dir))
-		part_refuse(part, "%s is served, but not on %s; stop that server, or correct 'mount:'",
+		part_refuse(part,
+			    "%s is served, but not on %s; stop that server, or correct 'mount:'",
 			    dir, part->mount);
 	else
 		part->state = PART_STOPPED;
@@ -214,7 +224,8 @@ char *part_listen(const struct part *part)
 	for (struct nid *nid = nids.at; nid < nids.at + nids.count; nid++) {
 		is_usual &= nid->port == (nid->kind == NID_TCP ? NID_TCP_PORT : NID_VERBS_PORT);
 		/* To itself, a host's name often means loopback. */
-		snprintf(nid->host, sizeof(nid->host), "%s", strchr(nid->host, ':') ? "::" : "0.0.0.0");
+		snprintf(nid->host, sizeof(nid->host), "%s",
+			 strchr(nid->host, ':') ? "::" : "0.0.0.0");
 		nid->network = 0;
 		nid_list_add(&wanted, nid);
 	}
@@ -277,7 +288,7 @@ int part_start(const struct part *part, struct error *error)
 	program_add(&mount, "mount.sheen");
 	program_add(&mount, "%s", source);
 	program_add(&mount, "%s", part->mount);
-	program_add(&mount, "-odefaults");
+	program_add(&mount, "-orestart");
 	if (listen)
 		program_add(&mount, "-onet.listen=\"%s\"", listen);
 	/* The file counts, not the label: the MDS may have moved, or have got a standby. */
@@ -287,6 +298,14 @@ int part_start(const struct part *part, struct error *error)
 		program_add(&mount, "-okey=\"%s\",bg", part->key);
 	program_add(&mount, "-o%s", part->options);
 	return program_run(&mount, error);
+}
+
+int part_stop_keeper(const struct part *part, struct error *error)
+{
+	SCOPED(heap) char *point = realpath(part->mount, NULL);
+	int result = point ? keeper_dismiss(point, error) : 0;
+
+	return result < 0 ? result : 0;
 }
 
 int part_stop(const struct part *part, const char *flag, struct error *error)
@@ -304,9 +323,10 @@ int part_stop(const struct part *part, const char *flag, struct error *error)
 
 	/* To umount.sheen this is a warning, but stopping the servers now would lose the writes. */
 	if (!err && is_client && !flag && !process_wait(&daemon, clock_now()))
-		return error_set(error, -EBUSY,
-				 "%s is unmounted, but process %d still has writes for a server that "
-				 "is away; keep this node up until it ends",
-				 part->mount, daemon.pid);
+		return error_set(
+			error, -EBUSY,
+			"%s is unmounted, but process %d still has writes for a server that "
+			"is away; keep this node up until it ends",
+			part->mount, daemon.pid);
 	return err;
 }

@@ -26,5 +26,7 @@ int part_format(const struct part *part, const struct site *site, bool replace,
 int part_start(const struct part *part, struct error *error);
 /* Whether its mount point has something of its file system, alive or not. */
 bool part_is_mounted(const struct part *part);
+/* For one that is not mounted, and may be so only while it is started again after a crash. */
+int part_stop_keeper(const struct part *part, struct error *error);
 /* @flag is for umount.sheen, or NULL. */
 int part_stop(const struct part *part, const char *flag, struct error *error);

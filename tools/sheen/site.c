@@ -65,9 +65,9 @@ char *part_source(const struct part *part)
 }
 
 /* Those of mount.sheen's that have a meaning here. A final '=' stands for a path. */
-static const char *const plain_options[] = { "defaults", "ro",	    "rw",   "nosuid",  "nodev",
-					     "noexec",	 "noatime", "sync", "dirsync", "key=",
-					     "log=",	 "cache=",  "pidfile=" };
+static const char *const plain_options[] = { "defaults", "ro",	    "rw",	"nosuid",  "nodev",
+					     "noexec",	 "noatime", "sync",	"dirsync", "key=",
+					     "log=",	 "cache=",  "pidfile=", "restart" };
 
 static int apply_option(struct settings *settings, char **key, const char *name, const char *value,
 			struct error *error)
@@ -107,7 +107,8 @@ int site_apply_options(struct settings *settings, char **key, const char *option
 		quotes += *at == '"';
 	if (quotes % 2)
 		return error_set(error, -EINVAL, "a double quote is never closed");
-	while (!err && !(result = mnt_optstr_next_option(&rest, &name, &name_size, &value, &size))) {
+	while (!err &&
+	       !(result = mnt_optstr_next_option(&rest, &name, &name_size, &value, &size))) {
 		size_t quoted = size >= 2 && value[0] == '"' && value[size - 1] == '"';
 		SCOPED(heap) char *word = xasprintf("%.*s", (int)name_size, name);
 		SCOPED(heap)
@@ -117,7 +118,8 @@ int site_apply_options(struct settings *settings, char **key, const char *option
 		err = apply_option(settings, key, word, text, error);
 	}
 	if (!err && result < 0)
-		return error_set(error, -EINVAL, "cannot make sense of the options at '%.100s'", rest);
+		return error_set(error, -EINVAL, "cannot make sense of the options at '%.100s'",
+				 rest);
 	return err;
 }
 

@@ -54,8 +54,9 @@ struct site {
 	char *host; /* once one is chosen */
 };
 
-#define site_for_each(each, site) \
-	for (struct part *(each) = (site)->parts; (each) && (each) < (site)->parts + (site)->count; (each)++)
+#define site_for_each(each, site)                                                                  \
+	for (struct part * (each) = (site)->parts;                                                 \
+	     (each) && (each) < (site)->parts + (site)->count; (each)++)
 
 /* All of the file or none: the error names the line. @site starts zeroed. */
 int site_read(struct site *site, const char *path, struct error *error);

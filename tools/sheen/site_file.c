@@ -45,7 +45,8 @@ static bool is_made_of(const char *text, const char *others, size_t most)
 {
 	size_t length = 0;
 
-	while (text[length] && (isalnum((unsigned char)text[length]) || strchr(others, text[length])))
+	while (text[length] &&
+	       (isalnum((unsigned char)text[length]) || strchr(others, text[length])))
 		length++;
 	return length && length <= most && !text[length];
 }
@@ -127,8 +128,9 @@ static int check_nids(const char *text, struct error *error)
 
 	for (size_t i = 1; !err && i < nids.count; i++)
 		if (nids.starts_standby[i])
-			return error_set(error, -EINVAL,
-					 "these are one server's NIDs; put another under 'standbys:'");
+			return error_set(
+				error, -EINVAL,
+				"these are one server's NIDs; put another under 'standbys:'");
 	return err;
 }
 
@@ -225,8 +227,8 @@ static int read_item(struct reader *reader, const struct field *field, char **va
 		return error_set(reader->error, -EINVAL, "'%s' takes %s", field->name,
 				 field->is_list ? "a value or a list of values" : "one value");
 	if (events_at_null(in) || !*events_scalar(in))
-		return error_set(reader->error, -EINVAL, "'%s' has no value; give one, or remove it",
-				 field->name);
+		return error_set(reader->error, -EINVAL,
+				 "'%s' has no value; give one, or remove it", field->name);
 	SCOPED(heap) char *item = xstrdup(events_scalar(in));
 
 	for (const char *at = item; *at; at++)
@@ -320,7 +322,8 @@ static const char *what_it_lacks(const struct part *part)
 static int read_part(struct reader *reader, enum part_kind kind)
 {
 	if (reader->site->count == MAX_PARTS)
-		return error_set(reader->error, -EINVAL, "a file has at most %d entries", MAX_PARTS);
+		return error_set(reader->error, -EINVAL, "a file has at most %d entries",
+				 MAX_PARTS);
 	struct part *part = site_add(reader->site, kind);
 
 	part->line = reader->in.line;
@@ -339,7 +342,8 @@ static int read_parts(struct reader *reader, enum part_kind kind)
 	if (events_at_null(&reader->in))
 		return 0;
 	if (!events_at(&reader->in, YAML_SEQUENCE_START_EVENT))
-		return error_set(reader->error, -EINVAL, "expected a list; start each entry with '- '");
+		return error_set(reader->error, -EINVAL,
+				 "expected a list; start each entry with '- '");
 	do
 		err = events_advance(&reader->in);
 	while (!err && !events_at(&reader->in, YAML_SEQUENCE_END_EVENT) &&
@@ -444,9 +448,10 @@ static int join_nids(struct reader *reader, char **mgsnode)
 				continue;
 			reader->in.line = part->line;
 			if (kind == PART_STANDBY && !reader->site->database)
-				return error_set(reader->error, -EINVAL,
-						 "a standby shares its metadata through PostgreSQL; "
-						 "add 'database:'");
+				return error_set(
+					reader->error, -EINVAL,
+					"a standby shares its metadata through PostgreSQL; "
+					"add 'database:'");
 			if (!part->nids)
 				part->nids = xasprintf("%s@tcp0", part->hosts);
 			append(mgsnode, ":", part->nids);
@@ -509,9 +514,11 @@ static int check_clashes(const struct part *part, const struct site *site, struc
 				 "another 'mount:'",
 				 part->mount);
 	for (const struct part *other = site->parts; other < part; other++) {
-		if (part->kind == PART_OST && other->kind == PART_OST && part->index == other->index)
+		if (part->kind == PART_OST && other->kind == PART_OST &&
+		    part->index == other->index)
 			return error_set(error, -EINVAL,
-					 "index %" PRIu32 " is taken on line %zu; give each OST its own",
+					 "index %" PRIu32
+					 " is taken on line %zu; give each OST its own",
 					 part->index, other->line);
 		if ((part->kind == PART_CLIENT && other->kind == PART_CLIENT) ||
 		    strcasecmp(part->hosts, other->hosts) != 0 || !shared_path(part, other))
@@ -567,5 +574,6 @@ int site_read(struct site *site, const char *path, struct error *error)
 	if (!err)
 		err = complete(&reader);
 	events_cleanup(&reader.in);
-	return err ? error_set(error, err, "%s, line %zu: %s", path, reader.in.line, error->text) : 0;
+	return err ? error_set(error, err, "%s, line %zu: %s", path, reader.in.line, error->text)
+		   : 0;
 }

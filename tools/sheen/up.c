@@ -38,7 +38,8 @@ static int check_request(const struct up *up, struct error *error)
 			is_here |= part->kind == PART_OST && part->index == up->replaced[i];
 		if (!is_here)
 			return error_set(error, -ENOENT,
-					 "the file gives %s no OST %" PRIu32 "; run this on the host that has it",
+					 "the file gives %s no OST %" PRIu32
+					 "; run this on the host that has it",
 					 up->site.host, up->replaced[i]);
 	}
 	if (geteuid() != 0 && !up->dry_run)
@@ -115,9 +116,10 @@ static void note(struct up *up, const struct part *part, bool formats)
 	SCOPED(heap) char *source = part_source(part);
 
 	json_array_append_new(up->actions,
-			      json_pack("{s:s, s:s, s:o, s:o}", "action", formats ? "format" : "mount",
-					"name", part_name(part).text, "source", report_text(source),
-					"mount", report_text(part->mount)));
+			      json_pack("{s:s, s:s, s:o, s:o}", "action",
+					formats ? "format" : "mount", "name", part_name(part).text,
+					"source", report_text(source), "mount",
+					report_text(part->mount)));
 	if (!up->checkup.json)
 		print_action(up, part, verbs[up->dry_run][formats], formats);
 }
@@ -156,7 +158,8 @@ static int format(struct up *up, struct part *part, struct error *error)
 	if (part->state == PART_BROKEN)
 		return error_set(error, -EEXIST, "%s", part->problem.text);
 	if (!up->format)
-		return error_set(error, -EPERM, "%s is not formatted; if it is new, run 'sheen up --format'",
+		return error_set(error, -EPERM,
+				 "%s is not formatted; if it is new, run 'sheen up --format'",
 				 part->device ?: part->directory);
 	return part_format(part, &up->site, replace, error);
 }
@@ -224,15 +227,16 @@ static void join_pools(struct up *up, const struct part *part, const Sheen__Stat
 			continue;
 		if (!up->dry_run && join_pool(part, pool, &error)) {
 			checkup_add(&up->checkup, CHECK_WARNING, name.text,
-				    "it is not in the pool %s; run 'sheen pool new' or 'add' with an admin key (%s)",
+				    "it is not in the pool %s; run 'sheen pool new' or 'add' with "
+				    "an admin key (%s)",
 				    pool, error.text);
 			continue;
 		}
 		json_array_append_new(up->actions, json_pack("{s:s, s:s, s:s}", "action", "pool",
 							     "name", name.text, "pool", pool));
 		if (!up->checkup.json)
-			printf("%s %s in the pool %s.\n", up->dry_run ? "Would put" : "Put", name.text,
-			       pool);
+			printf("%s %s in the pool %s.\n", up->dry_run ? "Would put" : "Put",
+			       name.text, pool);
 	}
 }
 
@@ -331,12 +335,14 @@ const struct command command_up = {
 	.name = "up",
 	.summary = "bring up this host's part of a cluster file",
 	.help = "Usage: sheen up [--format] [--replace INDEXES] [--dry-run] [--host NAME] [FILE]\n"
-		"Checks this host, and mounts the targets and clients that FILE gives it (default:\n"
-		SITE_DEFAULT_FILE "). What is up is left alone. Only a blank target is ever\n"
+		"Checks this host, and mounts the targets and clients that FILE gives it "
+		"(default:\n" SITE_DEFAULT_FILE
+		"). What is up is left alone. Only a blank target is ever\n"
 		"formatted, and only with --format or after a yes at the terminal.\n"
 		"\n"
 		"  --format           format new targets without asking\n"
-		"  --replace INDEXES  these OSTs are lost for good: let blank ones take their place\n"
+		"  --replace INDEXES  these OSTs are lost for good: let blank ones take their "
+		"place\n"
 		"  --dry-run          show what would be done, and change nothing\n"
 		"  --host NAME        this host's name in FILE\n"
 		"  --json             as JSON\n"

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "tools/cli.h"
 #include "tools/files.h"
+#include "tools/keeper.h"
 #include "tools/mounts.h"
 #include "tools/process.h"
 
@@ -47,11 +48,17 @@ static int unmount_client(const struct request *request, const struct mount_info
 	SCOPED(process) struct process daemon = process_find(mount->daemon, "mount.sheen", NULL);
 	int err = detach(request, mount->point, error);
 
-	if (!err && !request->flags && !process_wait(&daemon, clock_now() + CLIENT_PATIENCE))
+	if (err)
+		return err;
+	/* Only now, so that a mount that is busy keeps its keeper. */
+	err = keeper_dismiss(mount->point, error);
+	if (err < 0)
+		return err;
+	if (!request->flags && !process_wait(&daemon, clock_now() + CLIENT_PATIENCE))
 		text_complain("warning: %s is unmounted, but process %d still has writes for a "
 			      "server that is away; keep this node up until it ends",
 			      mount->point, daemon.pid);
-	return err;
+	return 0;
 }
 
 static int stop_server(const struct request *request, const struct process *server,
@@ -76,7 +83,7 @@ static int stop_server(const struct request *request, const struct process *serv
 }
 
 static int unmount_target(const struct request *request, const char *point, bool is_mounted,
-			  struct error *error)
+			  bool was_kept, struct error *error)
 {
 	SCOPED(process) struct process server = { 0 };
 	SCOPED(heap) char *real_point = realpath(point, NULL);
@@ -84,7 +91,7 @@ static int unmount_target(const struct request *request, const char *point, bool
 
 	if (err)
 		return err;
-	if (!real_point || !(server.pid || (is_mounted && files_has_label(point))))
+	if (!real_point || !(server.pid || (is_mounted ? files_has_label(point) : was_kept)))
 		return error_set(error, -EINVAL,
 				 "%s is not a Sheen mount or a served target; findmnt lists mounts",
 				 point);
@@ -96,7 +103,16 @@ static int unmount(const struct request *request, const char *point, struct erro
 {
 	struct mount_info mount;
 	int err = mounts_find(&mount, point, error);
+	int keepers = 0;
 
+	if (!err && !(mount.is_point && mount.is_client)) {
+		SCOPED(heap)
+		char *real_point = mount.is_point ? xstrdup(mount.point) : realpath(point, NULL);
+
+		keepers = real_point ? keeper_dismiss(real_point, error) : 0;
+		/* A keeper may have mounted a client there just now. */
+		err = keepers < 0 ? keepers : mounts_find(&mount, point, error);
+	}
 	if (err)
 		return err;
 	if (mount.is_point && mount.is_client)
@@ -104,7 +120,7 @@ static int unmount(const struct request *request, const char *point, struct erro
 	/* A disk that has failed hides its label and its lock, and must still come off. */
 	if (mount.is_point && access(point, F_OK) != 0 && errno == EIO)
 		return detach(request, mount.point, error);
-	return unmount_target(request, point, mount.is_point, error);
+	return unmount_target(request, point, mount.is_point, keepers > 0, error);
 }
 
 int main(int argc, char **argv)
