@@ -7,6 +7,7 @@
 # make bench      measure against four other file systems; ONLY=, SYSTEMS= and ROUNDS= select
 #                 ONLY=scaleout,delay,many,aged,crowd,mmap,torch,...: see docs/testing.md
 # make install    honours PREFIX and DESTDIR, as does `make uninstall`
+# make deb        build the Debian packages, into $(BUILD)
 # make deps       install all that building, testing and linting need, to work offline afterwards
 #
 # All but the first install what they lack from Debian's packages.
@@ -46,7 +47,7 @@ LIBSHEEN := $(BUILD)/lib/libsheen.so.1
 STAND_IN := $(BUILD)/tests/cuda/libcuda.so.1
 
 .PHONY: all unit-tests fuzzers bench-programs deps run stop test soak fuzz lint checkers bench \
-	install uninstall clean
+	install uninstall deb clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
@@ -144,7 +145,7 @@ $(BUILD)/tests/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $$(call fuzz_parts,$$(fu
 PARALLEL = --no-print-directory -s $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
 deps:
-	@scripts/deps build test lint fuzz bench rxe siw torch
+	@scripts/deps build install deb packages test lint fuzz bench rxe siw torch
 
 run:
 	@scripts/deps build
@@ -168,6 +169,7 @@ endif
 soak: STAGES = soak
 test $(if $(part_$(PART)),,soak):
 	@scripts/deps build test $(filter rxe siw,$(STAGES)) $(if $(filter cluster soak,$(STAGES)),torch) \
+		$(if $(filter packages soak,$(STAGES)),deb packages) \
 		$(if $(filter power,$(STAGES))$(filter soak soakpower_cuts,$(STAGES)$(PART)),rxe)
 	@$(MAKE) $(PARALLEL) all unit-tests
 	@SHEEN_BUILD=$(BUILD) SHEEN_PART="$(PART)" SHEEN_SEEDS="$(or $(SEEDS),$(SHEEN_SEEDS))" \
@@ -200,8 +202,13 @@ bench:
 	@/usr/bin/python3 -B tests/bench/bench.py --bin $(BUILD)/bin $(if $(ONLY),--only $(ONLY)) \
 		$(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(SYSTEMS),--systems $(SYSTEMS))
 
+deb:
+	@scripts/deps build install deb
+	@$(MAKE) $(PARALLEL) all
+	@packaging/make-debs $(BUILD)/bin $(BUILD)
+
 install:
-	@scripts/deps build
+	@scripts/deps build install
 	@$(MAKE) $(PARALLEL) all
 	@PREFIX="$(PREFIX)" DESTDIR="$(DESTDIR)" scripts/install $(BUILD)/bin
 
@@ -209,7 +216,7 @@ uninstall:
 	@PREFIX="$(PREFIX)" DESTDIR="$(DESTDIR)" scripts/install --remove
 
 clean:
-	rm -rf $(addprefix $(BUILD)/,bin fuzz gen lib lint obj tests)
+	rm -rf $(addprefix $(BUILD)/,bin fuzz gen lib lint obj tests *.deb)
 
 # These files are built into the MDS.
 $(BUILD)/obj/mds/web/assets.o: $(wildcard mds/web/assets/*)

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from support import BIN, MIB, ROOT, documented, run, write_random
+from support import BIN, MIB, ROOT, documented, refusal, run, write_random
 
 pytestmark = pytest.mark.tcp_only
 
@@ -17,16 +17,28 @@ def install(argument, **variables):
 
 def test_a_staged_install_points_at_its_final_place_and_is_removed_whole(tmp_path):
     def files():
-        return {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*sheen*")}
+        return {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")
+                if not path.is_dir()}
 
     install(BIN, PREFIX="/usr", DESTDIR=str(tmp_path))
     programs = {f"usr/bin/{name}" for name in os.listdir(BIN)}
-    assert files() == programs | {"sbin/mount.sheen", "sbin/umount.sheen"} | {
+    assert files() > programs | {"sbin/mount.sheen", "sbin/umount.sheen"} | {
         "usr/lib/libsheen.so.1", "usr/lib/libsheen.so", "usr/include/sheen.h",
-        "usr/lib/pkgconfig/sheen.pc"}
+        "usr/lib/pkgconfig/sheen.pc", "usr/share/man/man1/sheen.1"}
     assert os.readlink(tmp_path / "sbin/mount.sheen") == "/usr/bin/mount.sheen"
+    assert '"/usr/bin/sheen" up' in (tmp_path / "usr/lib/systemd/system/sheen.service").read_text()
+
+    not_ours = {"etc/sheen/scratch.key", "usr/share/sheen/data"}
+    for path in not_ours:
+        (tmp_path / path).touch()
     install("--remove", PREFIX="/usr", DESTDIR=str(tmp_path))
-    assert files() == set()
+    assert files() == not_ours
+
+
+def test_a_relative_prefix_is_refused(tmp_path):
+    assert "starts with /" in refusal(ROOT / "scripts/install", BIN, cwd=tmp_path,
+                                      env=os.environ | {"PREFIX": "~/sheen"})
+    assert not os.listdir(tmp_path)
 
 
 def test_installed_programs_find_each_other_off_the_path(tmp_path):
