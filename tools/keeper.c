@@ -1,20 +1,10 @@
 #include "tools/keeper.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tools/process.h"
 
 #define PATIENCE (60 * SEC)
-
-static bool shares_our_mounts(pid_t pid)
-{
-	SCOPED(heap) char *path = xasprintf("/proc/%d/ns/mnt", pid);
-	struct stat ours, theirs;
-
-	return stat("/proc/self/ns/mnt", &ours) == 0 && stat(path, &theirs) == 0 &&
-	       ours.st_ino == theirs.st_ino;
-}
 
 /* Any user can give a process a keeper's name. */
 static bool is_our_keeper(pid_t pid)
@@ -23,7 +13,7 @@ static bool is_our_keeper(pid_t pid)
 	SCOPED(heap) char *user = process_status(pid, "Uid");
 
 	return strcmp(name, KEEPER_NAME) == 0 && *user && strtoul(user, NULL, 10) == getuid() &&
-	       shares_our_mounts(pid);
+	       process_shares_our_mounts(pid);
 }
 
 static int dismiss(const struct process *keeper, const char *point, struct error *error)

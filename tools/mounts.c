@@ -53,6 +53,25 @@ static void describe(struct mount_info *info, struct libmnt_fs *fs)
 		info->daemon = (pid_t)strtol(daemon + strlen(DAEMON_ATTRIBUTE), NULL, 10);
 }
 
+/* A file system that has shut down refuses even statx, so its mount is looked for by name. */
+static int find_failed(struct mount_info *info, const char *path, struct error *error)
+{
+	SCOPED(mounts) struct libmnt_table *table = NULL;
+	SCOPED(heap) char *point = realpath(path, NULL);
+	int err = mounts_load(&table, error);
+
+	if (err)
+		return err;
+	struct libmnt_fs *fs =
+		point ? mnt_table_find_target(table, point, MNT_ITER_BACKWARD) : NULL;
+
+	if (!fs)
+		return error_set(error, -EIO, "%s: %s", path, strerror(EIO));
+	describe(info, fs);
+	info->is_point = info->has_failed = true;
+	return 0;
+}
+
 int mounts_find(struct mount_info *info, const char *path, struct error *error)
 {
 	SCOPED(mounts) struct libmnt_table *table = NULL;
@@ -62,7 +81,8 @@ int mounts_find(struct mount_info *info, const char *path, struct error *error)
 	*info = (struct mount_info){ 0 };
 	/* With an empty mask FUSE asks its daemon nothing, and the mount id still comes. */
 	if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, 0, &stx))
-		return error_set(error, -errno, "%s: %s", path, strerror(errno));
+		return errno == EIO ? find_failed(info, path, error)
+				    : error_set(error, -errno, "%s: %s", path, strerror(errno));
 	int err = mounts_load(&table, error);
 	if (err)
 		return err;

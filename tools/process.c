@@ -75,6 +75,15 @@ char *process_status(pid_t pid, const char *field)
 	return xasprintf("%.*s", (int)strcspn(value, "\n"), value);
 }
 
+bool process_shares_our_mounts(pid_t pid)
+{
+	SCOPED(heap) char *path = xasprintf("/proc/%d/ns/mnt", pid);
+	struct stat ours, theirs;
+
+	return stat("/proc/self/ns/mnt", &ours) == 0 && stat(path, &theirs) == 0 &&
+	       ours.st_ino == theirs.st_ino;
+}
+
 static bool runs(pid_t pid, const char *program, const char *argument)
 {
 	char line[4 * PATH_MAX];
@@ -145,6 +154,24 @@ int process_find_holder(struct process *process, const char *dir, struct error *
 	return error_set(error, -EBUSY,
 			 "%s is in use by another user, container or program; stop it from there",
 			 dir);
+}
+
+struct process process_find_server(const char *point)
+{
+	SCOPED(heap) pid_t *pids = process_list();
+
+	for (const pid_t *pid = pids; *pid; pid++) {
+		SCOPED(heap) char *name = process_status(*pid, "Name");
+
+		if (strcmp(name, "sheen-oss") != 0 && strcmp(name, "sheen-mds") != 0)
+			continue;
+		struct process server = process_find(*pid, name, point);
+
+		if (server.pid && process_shares_our_mounts(*pid))
+			return server;
+		process_cleanup(&server);
+	}
+	return (struct process){ 0 };
 }
 
 bool process_is_dying(const struct process *process)

@@ -15,6 +15,8 @@ struct process {
 
 /* The server of the target in @dir. -EBUSY if it has one that cannot be reached from here. */
 int process_find_holder(struct process *process, const char *dir, struct error *error);
+/* The server that was started here on @point, for when its lock cannot be read. */
+struct process process_find_server(const char *point);
 /* @pid, if it runs @program and, unless that is NULL, has @argument. */
 struct process process_find(pid_t pid, const char *program, const char *argument);
 void process_cleanup(struct process *process);
@@ -23,6 +25,7 @@ void process_cleanup(struct process *process);
 pid_t *process_list(void);
 /* One @field of /proc/@pid/status, which the caller frees; empty if the process is gone. */
 char *process_status(pid_t pid, const char *field);
+bool process_shares_our_mounts(pid_t pid);
 
 /* Whether it is exiting, or has a signal waiting that will end it. */
 bool process_is_dying(const struct process *process);

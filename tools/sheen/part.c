@@ -192,7 +192,7 @@ void part_survey(struct part *part)
 
 	if (part->kind == PART_CLIENT)
 		survey_client(part);
-	else if (find_mount(&mount, part->mount) || (access(part->mount, F_OK) && errno == EIO))
+	else if (find_mount(&mount, part->mount))
 		survey_mounted(part);
 	else if (part->device)
 		survey_device(part);
@@ -206,7 +206,7 @@ bool part_is_mounted(const struct part *part)
 	struct mount_info mount;
 
 	if (!find_mount(&mount, part->mount))
-		return part->kind != PART_CLIENT && access(part->mount, F_OK) && errno == EIO;
+		return false;
 	if (part->kind == PART_CLIENT || mount.is_client)
 		return part->kind == PART_CLIENT && is_client_of(&mount, part->fsname);
 	int err = files_read_label(&label, part->mount, NULL);

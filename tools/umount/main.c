@@ -99,6 +99,15 @@ static int unmount_target(const struct request *request, const char *point, bool
 	return err || !is_mounted ? err : detach(request, real_point, error);
 }
 
+/* A disk that has failed hides its label and its lock, and must still come off. */
+static int unmount_failed(const struct request *request, const char *point, struct error *error)
+{
+	SCOPED(process) struct process server = process_find_server(point);
+	int err = stop_server(request, &server, point, error);
+
+	return err ? err : detach(request, point, error);
+}
+
 static int unmount(const struct request *request, const char *point, struct error *error)
 {
 	struct mount_info mount;
@@ -117,9 +126,8 @@ static int unmount(const struct request *request, const char *point, struct erro
 		return err;
 	if (mount.is_point && mount.is_client)
 		return unmount_client(request, &mount, error);
-	/* A disk that has failed hides its label and its lock, and must still come off. */
-	if (mount.is_point && access(point, F_OK) != 0 && errno == EIO)
-		return detach(request, mount.point, error);
+	if (mount.has_failed)
+		return unmount_failed(request, mount.point, error);
 	return unmount_target(request, point, mount.is_point, keepers > 0, error);
 }
 
