@@ -48,6 +48,8 @@ static const char tuning[] =
 	/* A target may be thin, so files take only the space that they fill. */
 	"allow_fallocate=false;"
 	"max_manifest_file_size=16M;"
+	/* Debian's RocksDB aborts if it adds to its text log after a write to that has failed. */
+	"info_log_level=HEADER_LEVEL;"
 	"max_log_file_size=1M;"
 	"keep_log_file_num=3;"
 	"max_background_jobs=2;"
