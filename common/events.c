@@ -25,6 +25,13 @@ static size_t line_at(const struct events *events, size_t offset)
 	return line;
 }
 
+/* A no-break space where YAML wants a blank, as in text that is copied from a web page. */
+static bool is_false_space(const struct events *events, size_t at)
+{
+	return at + 2 <= events->size && memcmp(events->text + at, "\xc2\xa0", 2) == 0 &&
+	       (at == 0 || strchr(":,- \n", events->text[at - 1]));
+}
+
 int events_refuse_tabs(struct events *events)
 {
 	bool in_comment = false;
@@ -36,6 +43,11 @@ int events_refuse_tabs(struct events *events)
 		if (byte == '\t' && !in_comment) {
 			events->line = line_at(events, i);
 			return error_set(events->error, -EINVAL, "there is a tab; use spaces");
+		}
+		if (!in_comment && is_false_space(events, i)) {
+			events->line = line_at(events, i);
+			return error_set(events->error, -EINVAL,
+					 "there is a no-break space; type a plain space there");
 		}
 	}
 	return 0;

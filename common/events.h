@@ -27,7 +27,10 @@ int events_advance(struct events *events);
 /* The same, and refuses an event of another type with "expected @what". */
 int events_expect(struct events *events, yaml_event_type_t type, const char *what);
 
-/* YAML forbids a tab in some places and keeps it as text in others; only a comment may have one. */
+/*
+ * YAML forbids a tab in some places and keeps it as text in others; only a comment may have one.
+ * It also refuses a no-break space that stands for a blank.
+ */
 int events_refuse_tabs(struct events *events);
 
 static inline bool events_at(const struct events *events, yaml_event_type_t type)

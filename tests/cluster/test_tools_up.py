@@ -200,6 +200,7 @@ MISTAKES = [
     (GOOD + 'key: "/a\\nb"\n', 3, "line break"),
     (GOOD + "---\n" + GOOD, 3, "second document"),
     (GOOD + "osts:\n\t- {}\n", 4, "tab"),
+    (GOOD + "key:\u00a0/etc/key\n", 3, "no-break space"),
     (GOOD + "osts:\n  host: o\n", 4, "list"),
     (GOOD + "osts:\n- host: o\n  device: /dev/b\n", 4, "index"),
     (GOOD + "osts:\n- {host: o, index: 65536}\n", 4, "65535"),
