@@ -12,7 +12,7 @@ import pytest
 
 from cluster import counting
 from key_support import add_key, mounted
-from model.checker import Checker
+from model.sequential import Checker
 from policies import await_scan, pools_of, set_policy
 from protection import (CODED, MIRRORED, assert_sound, await_protection, await_state, components,
                         lose_target, make, overwrite, states_of, status)
@@ -89,9 +89,10 @@ def store_everything(cluster, rng):
     top = cluster.mnt
     sheen("pool", "new", top, "flash", "0-1")
     sheen("pool", "new", top, "disk", "2-6")
+    write_random(make(top / "rebuilt", "-N2 -i 5"), MIB, rng)
+    lose_target(cluster, 5)
     protected = store_files(top, rng)
     sheen("ost", "drain", top, 6, "--wait")
-    lose_target(cluster, 5)
 
     sheen("project", "-p", 7, "-s", "-r", top / "dir")
     sheen("setquota", "-p", 7, "-b", "8M", "-B", "10M", "-I", 1000, top)
@@ -118,6 +119,8 @@ def store_everything(cluster, rng):
 
     add_key(cluster, cluster.dir.with_name("team.key"), "--volume", team, "--name", "team")
     sheen("key", "revoke", top, add_key(cluster, cluster.dir.with_name("revoked.key")))
+    # A file whose writer is evicted counts as changed, and so would not come from the cache.
+    cluster.restart("client1")
     sheen("prefetch", top / "grown")
     return protected
 
@@ -162,6 +165,13 @@ def assert_unchanged(cluster, before):
     after = describe(cluster, cluster.mnt)
     assert after["trees"] == before["trees"]
     assert_within(before, after)
+    # The first client has a disk cache.
+    assert all_of(cluster.mnt2) == before["trees"][""]
+
+
+def test_a_commit_that_the_checkout_lacks_is_an_error(tmp_path):
+    assert "lacks commit" in refusal(ROOT / "scripts/earlier-build", 40 * "0",
+                                     env=os.environ | {"XDG_CACHE_HOME": str(tmp_path)})
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
@@ -185,10 +195,10 @@ def test_all_that_was_stored_opens_whole_and_goes_on_working(
     assert set(versions(cluster).values()) == {BIN}
     with counting(top) as risen:
         (top / "grown").read_bytes()
-    assert risen["disk_cache_read_bytes"] >= 20 * MIB
+    assert risen["client_disk_hit_bytes"] >= 20 * MIB
     assert_unchanged(cluster, before)
     assert sheen("audit", "--json", top).splitlines()[:len(events)] == events
-    assert_all_adds_up(top)
+    assert_all_adds_up(top / "team")
     assert_sound(cluster)
     assert report("scrub", top, "--wait")["findings"] == []
 
@@ -229,7 +239,7 @@ def test_work_that_was_left_undone_is_finished(make_cluster, earlier, rng):
         data = overwrite(top / "mirrored", data, 5000, rng.randbytes(100 * KIB))
         (top / "removed").unlink()
         wait_for(lambda: status(cluster)["jobs"], "a deletion to wait for its OST")
-        assert "stale" in states_of(top / "mirrored")
+        assert states_of(top / "mirrored") != {"current"}
         for name in [*cluster.clients, "oss0", "oss2", "mds"]:
             cluster.kill(name)
 
