@@ -101,7 +101,7 @@ class Machines:
         for language, block, hosts, command in steps:
             if language:
                 file.write_text(block if language == "yaml" else _patched(file.read_text(), block))
-            for host in filter(None, hosts.split(",")):
+            for host in hosts.split(",") if hosts else []:
                 output = self.run(host, command).stdout
                 print(f"{host}# {command}\n{output}")
         return output

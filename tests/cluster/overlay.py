@@ -16,7 +16,7 @@ mount -n -t tmpfs none run; mkdir run/{mount,lock}
 mount -n -t tmpfs none dev; cp -a /dev/{null,zero,urandom,fuse,fd,stdin,stdout,stderr} dev
 mkdir old; pivot_root . old; umount -n -l /old
 for hidden in "$@"; do mount -n --mkdir -t tmpfs none "$hidden"; done
-echo 127.0.0.1 localhost node1 >/etc/hosts
+echo 127.0.0.1 localhost node1 >/etc/hosts; [[ ! -e /etc/sheen ]] || mv /etc/sheen /run/
 # Container images leave manuals out.
 rm -f /etc/dpkg/dpkg.cfg.d/*
 echo booted; exec sleep infinity

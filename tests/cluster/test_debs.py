@@ -130,7 +130,7 @@ def test_the_client_package_alone_mounts_and_names_what_it_lacks(bare, debs, mak
     cluster = make_cluster(osts=1, clients=1)
     data = write_random(cluster.mnt / "file", MIB, rng)
     shutil.copytree(debs, bare.path("debs"))
-    bare.run("dpkg --install /debs/sheen-client_*.deb")
+    bare.run("apt-get --yes --no-install-recommends install /debs/sheen-client_*.deb")
     shutil.copy(cluster.key, bare.path("etc/sheen/sheen.key"))
     bare.run(f"mount --mkdir -t sheen {cluster.source()} /scratch")
     assert_holds(bare.path("scratch/file"), data)
