@@ -10,19 +10,19 @@ _SCRIPT = """\
 # Completion of Sheen's commands for bash, made from their --help.
 
 _sheen() {{
-	local command=${{1##*/}} word=$2 commands flags at
-	for ((at = 1; ; at++)); do
-		commands='' flags=''
-		case $command in
+    local command=${{1##*/}} word=$2 commands flags at
+    for ((at = 1; ; at++)); do
+        commands='' flags=''
+        case $command in
 {cases}
-		esac
-		if [[ -z $commands ]] || ((at >= COMP_CWORD)); then
-			break
-		fi
-		command+=" ${{COMP_WORDS[at]}}"
-	done
-	[[ $word != -* ]] || commands=$flags
-	mapfile -t COMPREPLY < <(compgen -W "$commands" -- "$word")
+        esac
+        if [[ -z $commands ]] || ((at >= COMP_CWORD)); then
+            break
+        fi
+        command+=" ${{COMP_WORDS[at]}}"
+    done
+    [[ $word != -* ]] || commands=$flags
+    mapfile -t COMPREPLY < <(compgen -W "$commands" -- "$word")
 }}
 
 complete -o default -F _sheen {programs}
@@ -30,7 +30,7 @@ complete -o default -F _sheen {programs}
 
 
 def _flags(page: Help) -> list[str]:
-    """Those of its usage and of its list of options. Prose and examples also name other commands."""
+    """From its usage and its list of options, since prose and examples name other commands too."""
     own = re.findall(r"^(?:[Uu]sage: | {7}| {2,6}(?=-)).*", page.text, re.M)
     return sorted({"--help", *re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*", "\n".join(own))})
 
@@ -41,7 +41,7 @@ def render(pages: list[Help]) -> str:
         for length in range(1, len(words)):
             commands[" ".join(words[:length])].add(words[length])
     flags = {page.command: _flags(page) for page in pages}
-    cases = [f"\t\t'{command}') commands='{' '.join(sorted(commands.get(command, ())))}' "
+    cases = [f"        '{command}') commands='{' '.join(sorted(commands.get(command, ())))}' "
              f"flags='{' '.join(flags.get(command, ['--help']))}' ;;"
              for command in sorted({*commands, *flags})]
     return _SCRIPT.format(cases="\n".join(cases), programs=" ".join(PROGRAMS))

@@ -65,5 +65,5 @@ def render(page: Help, others: list[Help], version: str, date: str) -> str:
     related = [file_name(other).rsplit(".", 1) for other in others
                if other != page and "sheen" in (page.command, other.command)]
     roff += [".SH SEE ALSO", ",\n".join(f".BR {title} ({number})" for title, number in related),
-             ".PP", "The manual is in share/doc/sheen, under the prefix that Sheen is installed in."]
+             ".PP", "The manual is installed in share/doc/sheen, as in /usr/share/doc/sheen."]
     return "\n".join(roff) + "\n"

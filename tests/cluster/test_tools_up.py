@@ -133,7 +133,8 @@ def test_a_target_that_has_vanished_is_not_made_anew(site):
     site.edit("index: 1", "index: 7")
     site.edit("index: 0", "index: 1")
     site.edit("index: 7", "index: 0")
-    assert "is running" in site.fails("up", "--format", "--replace=0", host="two")["scratch-OST0000"]
+    found = site.fails("up", "--format", "--replace=0", host="two")
+    assert "is running" in found["scratch-OST0000"]
     assert "has scratch-OST0000 mounted" in site.fails("up", "--format")["scratch-OST0001"]
     site.edit("one, index: 1", "one, index: 0")
     site.edit("two, index: 0", "two, index: 1")
