@@ -53,8 +53,8 @@ int checkup_ask_mds(const struct part *part, Sheen__StatusReply **status, struct
 static bool check_key(struct checkup *checkup, const struct part *part)
 {
 	const char *path = part->key;
-	struct stat st;
-	struct key key;
+	struct stat st = { 0 };
+	struct key key = { 0 };
 	int err = stat(path, &st) ? -errno : key_load(&key, path, NULL);
 
 	if (err)
