@@ -34,6 +34,7 @@
 struct server {
 	const struct mount_config *config;
 	struct mount mount;
+	struct follower follower;
 	struct guard guard;
 	struct statx root; /* for the numbers of its device */
 	struct error *error;
@@ -329,6 +330,7 @@ static int run(struct server *server, struct loop *loop)
 
 	mount->core = core_create(&(struct core_config){
 		.settings = mount->settings,
+		.follower = &server->follower,
 		.pool = mount->pool,
 		.key = config->key,
 		.mds = config->mds,
@@ -363,6 +365,8 @@ static int prepare_and_run(struct server *server)
 
 	if (err)
 		return err;
+	follower_init(&server->follower, &server->config->daemon->settings, "client");
+	follower_fetch(&server->follower, &server->config->mds, &server->config->key);
 	err = buf_pool_create(&mount->pool, mount->settings->client_cache_size, server->error);
 	if (!err) {
 		err = run(server, loop);

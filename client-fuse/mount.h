@@ -16,7 +16,7 @@ struct mount_config {
 	struct key key;
 	const char *key_file; /* absolute */
 	bool patient;	      /* it mounts even if the MDS is away, and calls wait for that */
-	const struct daemon_options *daemon;
+	struct daemon_options *daemon; /* its settings follow those that the MDS keeps */
 };
 
 /*

@@ -3,7 +3,7 @@
 
 #include "common/events.h"
 #include "common/file.h"
-#include "common/settings_table.h"
+#include "common/settings.h"
 #include "common/text.h"
 
 #define MAX_FILE_SIZE (64 * KIB)

@@ -23,6 +23,7 @@
  *	0   'K' number           KeyRecord; that of number 0 holds the secret that signs tickets
  *	0   'P'                  PoolsRecord
  *	0   'R'                  Rules, of fair service
+ *	0   'G'                  Params: the settings that the MDS keeps
  *	0   'L' number           AuditRecord, by that of its first event
  *	0   'Y'                  PolicyRecord; with the number 1, its PolicyProgress
  *	0   'Z' ino              MarkRecord: a file on which a rule of the policy is about to be due
@@ -59,6 +60,7 @@ enum record_tag {
 	TAG_FOLD = 'F',
 	TAG_POOLS = 'P',
 	TAG_RULES = 'R',
+	TAG_PARAMS = 'G',
 	TAG_AUDIT = 'L',
 	TAG_POLICY = 'Y',
 	TAG_DUE = 'Z',

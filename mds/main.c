@@ -121,6 +121,7 @@ static void run(void *arg)
 		return;
 	}
 	err = mds_open(mds, store, &server->error);
+	loop_set_polling(loop_current(), mds->settings->net_polling);
 	if (!err)
 		err = start_listening(mds, mds->net, &server->error);
 	if (!err)
@@ -156,7 +157,7 @@ static int read_named_key(struct server *server)
 
 static int serve(struct server *server)
 {
-	const struct daemon_options *options = &server->options;
+	struct daemon_options *options = &server->options;
 	struct error *error = &server->error;
 	SCOPED(heap) char *dir = realpath(options->targets[0], NULL);
 	SCOPED(message) Sheen__TargetLabel *label = NULL;
@@ -182,7 +183,6 @@ static int serve(struct server *server)
 	if (err)
 		return err;
 	server->mds = (struct mds){ .settings = &options->settings, .dir = dir, .label = label };
-	loop_set_polling(loop, options->settings.net_polling);
 	loop_run(loop, run, server);
 	loop_destroy(loop);
 	return server->err;

@@ -25,7 +25,7 @@ struct rotation {
 };
 
 struct mds {
-	const struct settings *settings;
+	struct settings *settings; /* mds/params.c changes them */
 	const char *dir;
 	const Sheen__TargetLabel *label;
 	char *nids;

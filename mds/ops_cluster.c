@@ -6,6 +6,7 @@
 #include "mds/fair.h"
 #include "mds/keyring.h"
 #include "mds/metrics/metrics.h"
+#include "mds/params.h"
 #include "mds/policy/policy.h"
 #include "mds/pools.h"
 #include "mds/room.h"
@@ -31,6 +32,7 @@ MAY_WAIT int mds_register(struct txn *txn, const void *message)
 
 	Sheen__Fence fence = session_fence(mds);
 	SCOPED(heap) uint64_t *revoked = NULL;
+	SCOPED(message) Sheen__Params *params = params_since(mds, KEY_SERVER, in->params_stamp);
 	uint8_t issuer[SECRET_SEALED_SIZE];
 
 	reply.fs_uuid = mds->label->uuid;
@@ -40,6 +42,7 @@ MAY_WAIT int mds_register(struct txn *txn, const void *message)
 		reply.revoked = revoked = keyring_list_revoked(mds, &reply.n_revoked);
 	reply.issuer = keyring_seal_issuer(mds, key, issuer);
 	reply.time = clock_wall();
+	reply.params = params;
 	reply.rules = fair_hear_ost(mds, reply.id, in);
 	if (!in->check_only) {
 		drives_hear(mds, reply.id, in);
@@ -206,8 +209,12 @@ MAY_WAIT int mds_mount(struct txn *txn, const void *message)
 
 static int reply_for_session(struct txn *txn, Sheen__SealedTicket *ticket)
 {
+	const Sheen__Session *in = txn->request->in;
 	Sheen__SessionReply reply = SHEEN__SESSION_REPLY__INIT;
+	SCOPED(message)
+	Sheen__Params *params = params_since(txn->mds, KEY_CLIENT, in->params_stamp);
 
+	reply.params = params;
 	reply.map = txn->mds->super->map;
 	reply.ticket = ticket;
 	reply.caps_stamp = fair_caps_stamp(txn->mds, txn->request->who);

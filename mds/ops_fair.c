@@ -12,14 +12,6 @@
 /* No client waits longer than this for one purchase, however many have bought before it. */
 #define LONGEST_DELAY (SEC * 3600 * 24)
 
-static int check_unconfined(const struct txn *txn)
-{
-	if (!txn->request->who->volume)
-		return 0;
-	return error_set(txn->request->error, -EPERM,
-			 "that key is for one volume; use an admin key of the whole file system");
-}
-
 static bool has_rule(Sheen__Rule *const *rules, size_t count, const Sheen__Rule *rule)
 {
 	for (size_t i = 0; i < count; i++) {
@@ -54,8 +46,6 @@ MAY_WAIT int mds_set_rules(struct txn *txn, const void *message)
 	const Sheen__Rules *old = txn->mds->fair->queue.rules;
 	Sheen__Empty reply = SHEEN__EMPTY__INIT;
 
-	if (check_unconfined(txn))
-		return -EPERM;
 	for (size_t i = 0; i < in->n_rules; i++)
 		if (rules_check(in->rules, i, error))
 			return error_set(error, -EINVAL, "rule %zu: %s", i + 1, error->text);
@@ -69,8 +59,6 @@ MAY_WAIT int mds_set_rules(struct txn *txn, const void *message)
 
 MAY_WAIT int mds_get_rules(struct txn *txn, const void *message)
 {
-	if (check_unconfined(txn))
-		return -EPERM;
 	txn_reply(txn, &txn->mds->fair->queue.rules->base);
 	txn_await_journal(txn);
 	return 0;
@@ -136,8 +124,6 @@ MAY_WAIT int mds_top(struct txn *txn, const void *message)
 	struct fair *fair = txn->mds->fair;
 	struct fair_sum sum;
 
-	if (check_unconfined(txn))
-		return -EPERM;
 	fair_sum_init(&sum);
 	add_report(&sum, fair->report);
 	for (struct tree_node *node = tree_first(&fair->osts); node; node = tree_next(node))

@@ -31,6 +31,8 @@ enum trait {
 	CHANGES = 1 << 9,
 	/* It may take hours, and bears a snapshot being restored meanwhile. */
 	LONG = 1 << 10,
+	/* Refused to a key for one volume. */
+	WHOLE = 1 << 11,
 };
 
 static const struct {
@@ -59,12 +61,12 @@ static const struct {
 	[OP_SPILL] = { mds_spill, IN_SESSION | CHANGES },
 	[OP_USE] = { mds_use, IN_SESSION },
 	[OP_READ_AUDIT] = { mds_read_audit, ADMIN | IN_RECOVERY },
-	[OP_SET_RULES] = { mds_set_rules, ADMIN | IN_RECOVERY },
-	[OP_GET_RULES] = { mds_get_rules, ADMIN | IN_RECOVERY },
-	[OP_SET_PARAMS] = { mds_set_params, ADMIN | IN_RECOVERY },
+	[OP_SET_RULES] = { mds_set_rules, ADMIN | WHOLE | IN_RECOVERY },
+	[OP_GET_RULES] = { mds_get_rules, ADMIN | WHOLE | IN_RECOVERY },
+	[OP_SET_PARAMS] = { mds_set_params, ADMIN | WHOLE | IN_RECOVERY },
 	[OP_GET_PARAMS] = { mds_get_params, ANYBODY | IN_RECOVERY },
-	[OP_WEB_ACCESS] = { mds_web_access, ADMIN | IN_RECOVERY },
-	[OP_TOP] = { mds_top, ADMIN | IN_RECOVERY },
+	[OP_WEB_ACCESS] = { mds_web_access, ADMIN | WHOLE | IN_RECOVERY },
+	[OP_TOP] = { mds_top, ADMIN | WHOLE | IN_RECOVERY },
 	[OP_BUY] = { mds_buy, IN_RECOVERY },
 	[OP_ACQUIRE] = { mds_acquire, IN_SESSION | GRANTS },
 	[OP_LOOKUP] = { mds_lookup, IN_SESSION },
@@ -132,6 +134,10 @@ static int check_key(struct txn *txn, unsigned traits)
 				 traits & ADMIN	   ? "an admin"
 				 : traits & SERVER ? "a server or an admin"
 						   : "a client or an admin");
+	if (who->volume && (traits & WHOLE))
+		return error_set(
+			request->error, -EPERM,
+			"that key is for one volume; use an admin key of the whole file system");
 	if (!keyring_secret(txn->mds, who->key))
 		return service_refuse_revoked(txn);
 	if (!who->read_only)

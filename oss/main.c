@@ -93,6 +93,8 @@ static int prepare_targets(struct oss *oss, struct error *error)
 
 		oss->prepared++;
 		if (!err)
+			err = ost_fetch_settings(&served->ost, error);
+		if (!err)
 			err = shift_ports(&served->ost.listen_nids, i, error);
 		if (err)
 			return err;
@@ -136,6 +138,7 @@ static MAY_WAIT void supervise(void *arg)
 	if (failed)
 		return;
 
+	oss->options.settings.log_level = oss->targets[0].ost.settings->log_level;
 	if (daemon_ready(&oss->options, &error)) {
 		fail(oss, error.text);
 		return;

@@ -1,7 +1,7 @@
 /*
  * An OST's place in the file system. It joins by OP_REGISTER, and repeats that call as its
- * heartbeat, which carries its space, its state and its jobs' activity one way, and the fence and
- * the rules the other.
+ * heartbeat, which carries its space, its state and its figures one way, and the fence, the rules
+ * and the settings the other.
  */
 #include "common/log.h"
 #include "common/offload.h"
@@ -93,6 +93,7 @@ static MAY_WAIT int call_mds(struct ost *ost, Sheen__TargetState state, bool che
 	request.fence_map = ost->fence ? ost->fence->map : 0;
 	request.check_only = check_only;
 	request.rules_stamp = ost->queue.rules->stamp;
+	request.params_stamp = ost->follower.stamp;
 	request.activities = activities;
 	request.traffic = traffic;
 	request.drive = drive;
@@ -186,6 +187,8 @@ static MAY_WAIT int beat(struct ost *ost, bool check_only, uint64_t deadline, st
 		set_fence(ost, message_copy(&reply->fence->base));
 	if (reply->rules)
 		fair_set_rules(&ost->queue, message_copy(&reply->rules->base));
+	if (reply->params)
+		follower_hear(&ost->follower, reply->params);
 	ost->epoch = reply->epoch;
 	ost->registered = true;
 	ost->last_answered_beat = number;

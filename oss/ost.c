@@ -36,7 +36,11 @@ static int load_key(struct ost *ost, const struct daemon_options *options, struc
 int ost_prepare(struct ost *ost, const char *dir, const struct daemon_options *options,
 		struct error *error)
 {
-	*ost = (struct ost){ .settings = &options->settings, .lock_fd = -1, .beat_due = NEVER };
+	*ost = (struct ost){ .settings = &ost->own_settings,
+			     .own_settings = options->settings,
+			     .lock_fd = -1,
+			     .beat_due = NEVER };
+	follower_init(&ost->follower, &ost->own_settings, "oss");
 	waitq_init(&ost->stopped);
 	waitq_init(&ost->beat_wanted);
 	waitq_init(&ost->admission);
@@ -71,6 +75,18 @@ int ost_prepare(struct ost *ost, const char *dir, const struct daemon_options *o
 	if (!err)
 		err = buf_pool_create(&ost->pool, ost->settings->oss_buffer_size, error);
 	return err;
+}
+
+int ost_fetch_settings(struct ost *ost, struct error *error)
+{
+	uint64_t buffer_size = ost->settings->oss_buffer_size;
+
+	follower_fetch(&ost->follower, &ost->mgs_nids, &ost->key);
+	if (ost->settings->oss_buffer_size == buffer_size)
+		return 0;
+	buf_pool_destroy(ost->pool);
+	ost->pool = NULL;
+	return buf_pool_create(&ost->pool, ost->settings->oss_buffer_size, error);
 }
 
 void ost_release(struct ost *ost)

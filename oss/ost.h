@@ -18,6 +18,7 @@
 #include "common/fiber.h"
 #include "common/target.h"
 #include "lnet/fair.h"
+#include "lnet/follower.h"
 #include "lnet/lnet.h"
 #include "oss/grants.h"
 #include "oss/store/store.h"
@@ -41,7 +42,9 @@ struct access {
 };
 
 struct ost {
-	const struct settings *settings;
+	const struct settings *settings; /* these, with what its MDS keeps: */
+	struct settings own_settings;
+	struct follower follower;
 	char *dir;
 	Sheen__TargetLabel *label;
 	struct target_name name;
@@ -95,6 +98,8 @@ struct ost {
 /* Reads the label and the key, and locks the target. Blocks the thread. Needs ost_release. */
 int ost_prepare(struct ost *ost, const char *dir, const struct daemon_options *options,
 		struct error *error);
+/* Optional, before ost_start: takes the settings that its MDS keeps. Blocks the thread. */
+int ost_fetch_settings(struct ost *ost, struct error *error);
 /* Sets it going on the current loop, and returns before `started` is called. Needs ost_stop. */
 MAY_WAIT void ost_start(struct ost *ost);
 MAY_WAIT void ost_stop(struct ost *ost);

@@ -11,6 +11,7 @@
 #include <sys/statvfs.h>
 
 #include "common/ranges.h"
+#include "lnet/follower.h"
 #include "lnet/lnet.h"
 #include "proto/inode.h"
 #include "proto/mount.pb-c.h"
@@ -47,7 +48,8 @@ struct core_hooks {
 /* What it points to must outlive the core. */
 struct core_config {
 	const struct settings *settings;
-	struct buf_pool *pool; /* cores may share one */
+	struct follower *follower; /* optional: it changes those as the MDS says */
+	struct buf_pool *pool;	   /* cores may share one */
 	struct key key;
 	struct nid_list mds;
 	const char *fsname, *subdir;

@@ -216,7 +216,10 @@ static MAY_WAIT bool renew(struct core *core)
 {
 	Sheen__Session request = SHEEN__SESSION__INIT;
 	struct lnet_call call = { .opcode = OP_RENEW, .request = &request.base };
+	struct follower *follower = core->config.follower;
 	uint64_t asked_at = clock_now();
+
+	request.params_stamp = follower ? follower->stamp : 0;
 	int err = call_mds(core, &call);
 
 	session_note_reach(core, &call);
@@ -225,6 +228,8 @@ static MAY_WAIT bool renew(struct core *core)
 
 		if (ticket_receive(&core->ticket, &core->config.key, core->client, reply->ticket))
 			log_warning("the MDS sent a malformed ticket");
+		if (follower && reply->params)
+			follower_hear(follower, reply->params);
 		core->log_window = reply->log_window;
 		uses_take_grain(core, reply->grain);
 		core->jobs->caps_stamp = reply->caps_stamp;

@@ -386,7 +386,7 @@ static bool is_worth_a_call(const struct channel *channel, unsigned others)
 static void start_sender(struct channel *channel)
 {
 	if (!is_worth_a_call(channel, channel->senders) || channel->starting ||
-	    channel->senders == channel->target->core->settings->client_rpcs_in_flight)
+	    channel->senders >= channel->target->core->settings->client_rpcs_in_flight)
 		return;
 	channel->senders++;
 	channel->starting = true;

@@ -63,11 +63,14 @@ static MAY_WAIT int fold_all(struct mds *mds)
 	return group_join(&group);
 }
 
+static uint64_t usual_pause(const struct mds *mds)
+{
+	return min_u64(mds->settings->mds_fold_delay / LOOKS_PER_DELAY, LONGEST_PAUSE);
+}
+
 MAY_WAIT void upkeep_fold(struct mds *mds, uint64_t unused)
 {
-	uint64_t usual = min_u64(mds->settings->mds_fold_delay / LOOKS_PER_DELAY, LONGEST_PAUSE);
-
-	for (uint64_t pause = usual; mds_pause(mds, pause);)
+	for (uint64_t pause = usual_pause(mds); mds_pause(mds, pause);)
 		pause = !mds->recovering && fold_all(mds) ? min_u64(2 * pause, LONGEST_PAUSE)
-							  : usual;
+							  : usual_pause(mds);
 }

@@ -70,8 +70,8 @@ static void add_ost(struct bench *bench, const char *fsname, const Sheen__Target
 	ost->nids = target->nids;
 	ost->state = "ok";
 	ost->size = min_u64(bench->size, round_down(available / SPACE_SHARE, BENCH_BLOCK));
-	if (!query_target_is_up(target)) {
-		ost->state = query_target_state(target);
+	if (!status_target_is_up(target)) {
+		ost->state = status_target_state(target);
 		error_format(&ost->why, "start its server, or see its log");
 	} else if (available < LEAST_SPACE) {
 		ost->state = "full";

@@ -118,11 +118,11 @@ void checkup_osts(struct checkup *checkup, const Sheen__StatusReply *status)
 
 		if (ost->replaced || ost->departure == SHEEN__DEPARTURE__DEPARTURE_DONE)
 			continue;
-		if (!query_target_is_up(ost)) {
+		if (!status_target_is_up(ost)) {
 			if (down++ < MAX_NAMED)
 				checkup_add(checkup, CHECK_FAILED, "osts",
 					    "%s, in %s, is %s; run 'sheen doctor' on its host",
-					    name.text, ost->domain, query_target_state(ost));
+					    name.text, ost->domain, status_target_state(ost));
 		} else if (checkup_probe(ost->nids, &error)) {
 			unreached++;
 			checkup_add(

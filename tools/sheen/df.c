@@ -59,7 +59,7 @@ static void print_target(const struct view *view, const Sheen__StatusReply *stat
 	char *name = xasprintf("%s_UUID", target_name(status->fsname, !ost, index).text);
 	SCOPED(heap) char *where = xasprintf("%s[%s:%u]", point, ost ? "OST" : "MDT", index);
 
-	if (ost && !query_target_is_up(ost))
+	if (ost && !status_target_is_up(ost))
 		printf("%-20s: inactive device\n", name);
 	else
 		print_row(view, name, space ? space : &no_space, where);
@@ -75,7 +75,7 @@ static void print_table(const struct view *view, const Sheen__StatusReply *statu
 	if (status)
 		print_target(view, status, NULL, point);
 	for (size_t i = 0; status && i < status->map->n_targets; i++)
-		if (query_target_is_in(status->map->targets[i], view->pool))
+		if (status_target_is_in(status->map->targets[i], view->pool))
 			print_target(view, status, status->map->targets[i], point);
 	putchar('\n');
 	print_row(view, "filesystem_summary:", sum, point);
@@ -88,7 +88,7 @@ static json_t *target_report(const Sheen__StatusReply *status, const Sheen__Targ
 	json_t *report =
 		json_pack("{s:o, s:o, s:s}", "name",
 			  report_text(target_name(status->fsname, !ost, index).text), "index",
-			  report_number(index), "state", ost ? query_target_state(ost) : "up");
+			  report_number(index), "state", ost ? status_target_state(ost) : "up");
 
 	json_object_update_new(report, report_space(ost ? ost->space : status->mdt));
 	return report;
@@ -104,7 +104,7 @@ static json_t *mount_report(const Sheen__StatusReply *status, const Sheen__Space
 	json_t *osts = json_array();
 
 	for (size_t i = 0; i < status->map->n_targets; i++)
-		if (query_target_is_in(status->map->targets[i], pool))
+		if (status_target_is_in(status->map->targets[i], pool))
 			json_array_append_new(osts, target_report(status, status->map->targets[i]));
 	return json_pack("{s:o, s:o, s:o, s:o, s:o}", "mount", report_text(point), "fsname",
 			 report_text(status->fsname), "mdt", target_report(status, NULL), "osts",

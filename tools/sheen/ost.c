@@ -75,14 +75,14 @@ static void print_outcome(const struct admin *admin, const Sheen__TendReply *rep
 	if (admin->json && target)
 		report_print(json_pack(
 			"{s:o, s:s, s:b, s:o, s:o, s:o}", "index", report_number(target->index),
-			"state", query_target_state(target), "done", reply->done, "files",
+			"state", status_target_state(target), "done", reply->done, "files",
 			report_number(reply->files), "lost_files", report_number(reply->lost_files),
-			"rebuild", rebuild_report(reply->rebuild)));
+			"rebuild", report_rebuild(reply->rebuild)));
 	else if (admin->json)
 		report_print(json_pack("{s:b, s:o}", "done", reply->done, "moved_bytes",
 				       report_number(reply->moved_bytes)));
 	else if (target)
-		printf("OST %u is %s%s\n", target->index, query_target_state(target),
+		printf("OST %u is %s%s\n", target->index, status_target_state(target),
 		       reply->done ? ", and nothing depends on it" : "");
 	else
 		printf("%s, %s moved\n",

@@ -56,7 +56,7 @@ void part_judge_ost(struct part *part, const Sheen__StatusReply *status, bool re
 
 		if (known->index != part->index || known->replaced)
 			continue;
-		if (query_target_is_up(known))
+		if (status_target_is_up(known))
 			part_refuse(part,
 				    "%s is blank, and this OST is running at %s; give a new one an "
 				    "index "

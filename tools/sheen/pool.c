@@ -67,7 +67,7 @@ static json_t *pool_report(const Sheen__StatusReply *status, const char *name)
 	json_t *osts = json_array();
 
 	for (size_t i = 0; i < status->map->n_targets; i++)
-		if (query_target_is_in(status->map->targets[i], name))
+		if (status_target_is_in(status->map->targets[i], name))
 			json_array_append_new(osts, report_number(status->map->targets[i]->index));
 
 	json_t *report = json_pack("{s:o, s:o}", "name", report_text(name), "osts", osts);
@@ -85,7 +85,7 @@ static void print_pool(const Sheen__StatusReply *status, const char *name)
 	printf("%-15s %9s %9s %9s", escaped, text_size(space.total_bytes).text,
 	       text_size(space.used_bytes).text, text_size(space.available_bytes).text);
 	for (size_t i = 0; i < status->map->n_targets; i++)
-		if (query_target_is_in(status->map->targets[i], name))
+		if (status_target_is_in(status->map->targets[i], name))
 			printf("%s%" PRIu32, count++ ? "," : "  ", status->map->targets[i]->index);
 	putchar('\n');
 }

@@ -323,15 +323,6 @@ int query_await_mds(const struct nid_list *mds, const struct key *key, query_con
 	return err;
 }
 
-bool query_target_is_in(const Sheen__Target *target, const char *pool)
-{
-	bool found = !pool[0];
-
-	for (size_t i = 0; i < target->n_pools; i++)
-		found |= !strcmp(target->pools[i], pool);
-	return found && !target->replaced;
-}
-
 Sheen__Space query_space(const Sheen__StatusReply *status, const char *pool)
 {
 	Sheen__Space sum = SHEEN__SPACE__INIT;
@@ -339,7 +330,7 @@ Sheen__Space query_space(const Sheen__StatusReply *status, const char *pool)
 	for (size_t i = 0; i < status->map->n_targets; i++) {
 		const Sheen__Target *target = status->map->targets[i];
 
-		if (!query_target_is_in(target, pool) || !query_target_is_up(target) ||
+		if (!status_target_is_in(target, pool) || !status_target_is_up(target) ||
 		    !target->space)
 			continue;
 		sum.total_bytes += target->space->total_bytes;
@@ -351,22 +342,4 @@ Sheen__Space query_space(const Sheen__StatusReply *status, const char *pool)
 		sum.available_files = status->mdt->available_files;
 	}
 	return sum;
-}
-
-bool query_target_is_up(const Sheen__Target *target)
-{
-	return !target->replaced && target->state == SHEEN__TARGET_STATE__TARGET_STATE_UP;
-}
-
-const char *query_target_state(const Sheen__Target *target)
-{
-	if (target->replaced)
-		return target->removed ? "removed" : "replaced";
-	if (target->departure == SHEEN__DEPARTURE__DEPARTURE_DONE)
-		return "drained";
-	if (target->state == SHEEN__TARGET_STATE__TARGET_STATE_FAILED)
-		return "failed";
-	if (!query_target_is_up(target))
-		return "down";
-	return target->departure ? "draining" : "up";
 }

@@ -6,6 +6,7 @@
 #include "proto/mount.h"
 #include "proto/mount.pb-c.h"
 #include "proto/quota.h"
+#include "proto/status.h"
 
 /* Fails, and says so, unless @path lies on a Sheen client. */
 int query_check_mount(const char *path, struct error *error);
@@ -39,10 +40,5 @@ typedef bool query_condition(const Sheen__StatusReply *status, const void *arg);
 int query_await_mds(const struct nid_list *mds, const struct key *key, query_condition *is_done,
 		    const void *arg, struct error *error);
 
-/* "up", "down", "failed", "draining", "drained", "removed" or "replaced". */
-const char *query_target_state(const Sheen__Target *target);
-bool query_target_is_up(const Sheen__Target *target);
-/* With "" for @pool, whether it is in the file system at all. */
-bool query_target_is_in(const Sheen__Target *target, const char *pool);
 /* The bytes of those that are in it and up, and the files of the MDT. */
 Sheen__Space query_space(const Sheen__StatusReply *status, const char *pool);

@@ -20,17 +20,3 @@ char *rebuild_describe(const Sheen__Rebuild *rebuild)
 			 text_size(rebuild->bytes_done).text, text_size(rebuild->bytes_left).text,
 			 outlook);
 }
-
-json_t *rebuild_report(const Sheen__Rebuild *rebuild)
-{
-	if (!rebuild)
-		return json_null();
-	return json_pack("{s:b, s:o, s:o, s:o, s:o, s:o, s:o}", "running", rebuild->running,
-			 "degraded_files", report_number(rebuild->degraded_files), "moving_files",
-			 report_number(rebuild->moving_files), "lost_files",
-			 report_number(rebuild->lost_files), "bytes_done",
-			 report_number(rebuild->bytes_done), "bytes_left",
-			 report_number(rebuild->bytes_left), "seconds_left",
-			 rebuild->time_left ? report_number(rebuild->time_left / SEC + 1)
-					    : json_null());
-}

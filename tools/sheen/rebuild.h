@@ -1,4 +1,4 @@
-/* How far a rebuild is, for people and for programs. */
+/* How far a rebuild is, in words. */
 #pragma once
 
 #include "proto/types.pb-c.h"
@@ -6,5 +6,3 @@
 
 /* The caller frees it. */
 char *rebuild_describe(const Sheen__Rebuild *rebuild);
-/* Takes NULL. */
-json_t *rebuild_report(const Sheen__Rebuild *rebuild);

@@ -22,30 +22,12 @@ struct watch {
 	uint64_t interval;
 };
 
-/* The mean time that a call or an operation has spent in a server's queue. */
-static double milliseconds_queued(const Sheen__Activity *job)
-{
-	return (double)job->queued / MSEC / (double)max_u64(job->calls + job->operations, 1);
-}
-
-static json_t *job_report(const Sheen__Activity *job)
-{
-	return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:f, s:b}", "job",
-			 *job->job ? report_text(job->job) : json_null(), "user",
-			 job->others ? json_null() : report_number(job->user), "volume",
-			 job->others ? json_null() : report_number(job->volume), "read_bytes",
-			 report_number(job->read), "written_bytes", report_number(job->written),
-			 "calls", report_number(job->calls), "operations",
-			 report_number(job->operations), "queued_ms", milliseconds_queued(job),
-			 "capped", job->capped);
-}
-
 static void print_json(const Sheen__Activities *report)
 {
 	SCOPED(report) json_t *all = json_pack("{s:[]}", "jobs");
 
 	for (size_t i = 0; i < report->n_jobs; i++)
-		json_array_append_new(json_object_get(all, "jobs"), job_report(report->jobs[i]));
+		json_array_append_new(json_object_get(all, "jobs"), report_job(report->jobs[i]));
 	json_dumpf(all, stdout, JSON_REAL_PRECISION(6));
 	putchar('\n');
 }
@@ -60,7 +42,7 @@ static void print_row(const Sheen__Activity *job)
 
 	printf("%8s %8s %7" PRIu64 " %7" PRIu64 " %8.1f %-6s %6s %-10s %s\n",
 	       text_size(job->read).text, text_size(job->written).text, job->calls, job->operations,
-	       milliseconds_queued(job), job->capped ? "yes" : "no", job->others ? "-" : volume,
+	       report_queued_ms(job), job->capped ? "yes" : "no", job->others ? "-" : volume,
 	       job->others ? "(others)" : user, *name ? name : "-");
 }
 

@@ -209,7 +209,7 @@ static bool is_in_pool(const Sheen__StatusReply *status, uint32_t index, const c
 {
 	for (size_t i = 0; i < status->map->n_targets; i++)
 		if (status->map->targets[i]->index == index &&
-		    query_target_is_in(status->map->targets[i], pool))
+		    status_target_is_in(status->map->targets[i], pool))
 			return true;
 	return false;
 }

@@ -10,7 +10,7 @@ static size_t count_domains(const Sheen__ClusterMap *map, const char *pool)
 	SCOPED(report) json_t *domains = json_object();
 
 	for (size_t i = 0; i < map->n_targets; i++)
-		if (query_target_is_in(map->targets[i], pool) && !map->targets[i]->departure)
+		if (status_target_is_in(map->targets[i], pool) && !map->targets[i]->departure)
 			json_object_set_new_nocheck(domains, map->targets[i]->domain, json_null());
 	return json_object_size(domains);
 }
