@@ -47,6 +47,11 @@ char *xstrdup(const char *text)
 	return allocated(strdup(text));
 }
 
+FILE *xopen_memstream(char **text, size_t *size)
+{
+	return allocated(open_memstream(text, size));
+}
+
 char *xasprintf(const char *format, ...)
 {
 	va_list args;

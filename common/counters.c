@@ -7,3 +7,9 @@ const char *const counter_names[COUNTER_COUNT] = {
 	COUNTERS(X)
 #undef X
 };
+
+const char *const counter_helps[COUNTER_COUNT] = {
+#define X(name, help) help,
+	COUNTERS(X)
+#undef X
+};

@@ -58,7 +58,7 @@ enum counter {
 };
 
 extern _Atomic uint64_t counter_values[COUNTER_COUNT];
-extern const char *const counter_names[COUNTER_COUNT];
+extern const char *const counter_names[COUNTER_COUNT], *const counter_helps[COUNTER_COUNT];
 
 #define counter_add(name, n)                                                                       \
 	atomic_fetch_add_explicit(&counter_values[COUNTER_##name], n, memory_order_relaxed)

@@ -225,6 +225,10 @@ static MAY_WAIT int send_reply(struct incoming *call, struct parcel *parcel, str
 		return conn_error(conn, NULL);
 	}
 	counter_add(net_calls_served, 1);
+	if (conn->tally) {
+		conn->tally->received += (uint64_t)call->frame.body_size + call->frame.bulk_size;
+		conn->tally->sent += parcel->size - FRAME_HEADER_SIZE + bulk.left;
+	}
 	parcel->count = &call->lane->serving;
 	if (!bulk.left) {
 		outbox_add(conn, parcel);
@@ -321,6 +325,7 @@ static void run_call(void *arg)
 	struct incoming *call = arg;
 	struct lnet_conn *conn = call->request.conn;
 	struct lnet *net = conn->net;
+	uint64_t began = conn->tally ? clock_now() : 0;
 
 	if (call->crowded || (call->request.bulk && call->frame.flags & FRAME_APART))
 		fetch_bulk(call);
@@ -331,6 +336,8 @@ static void run_call(void *arg)
 
 		if (!call->replied)
 			send_failure(call, err);
+		if (conn->tally && !call->refusal)
+			histogram_add(&net->tally.calls[call->frame.opcode], clock_now() - began);
 	}
 	callee_free(call);
 	lnet_conn_put(conn);

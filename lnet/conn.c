@@ -63,6 +63,7 @@ struct lnet_conn *conn_accept(struct listener *listener, const union address *fr
 
 	conn->transport = transport;
 	conn->remote = *from;
+	conn->tally = listener->tally;
 	list_append(&net->strangers, &conn->stranger_link);
 	net->stranger_count++;
 	return conn;
@@ -113,6 +114,8 @@ void conn_open(struct lnet_conn *conn, unsigned credits)
 		conn->lanes[i].reserve = credits / 8;
 	}
 	conn->was_open = true;
+	if (conn->tally)
+		conn->tally->connections++;
 	leave_handshake(conn, CONN_OPEN);
 	if (conn->driver == &verbs_driver)
 		counter_add(net_verbs_connections, 1);
@@ -341,6 +344,8 @@ static MAY_WAIT void finish(struct lnet_conn *conn)
 	caller_clear(conn);
 	list_for_each(loan, &conn->loans, struct loan, link)
 		loan_settle(loan, conn->err);
+	if (conn->was_open && conn->tally)
+		conn->tally->connections--;
 	if (conn->was_open && net->config.closed)
 		net->config.closed(net->config.owner, conn);
 	list_remove(&conn->link);

@@ -88,6 +88,7 @@ struct lnet_conn {
 	const struct driver *driver;
 	void *transport; /* the driver's */
 	char *name;
+	struct rail_tally *tally; /* of the listener that accepted it, or NULL */
 	unsigned references;
 	struct list link, stranger_link;
 

@@ -14,12 +14,14 @@ struct lnet;
 struct lnet_conn;
 struct lnet_memory;
 struct loan;
+struct rail_tally;
 
 /* A driver embeds this in its own listener. */
 struct listener {
 	struct list link;
 	struct lnet *net;
 	struct nid nid;
+	struct rail_tally *tally; /* may be NULL */
 };
 
 enum move_direction {

@@ -72,6 +72,7 @@ MAY_WAIT void lnet_destroy(struct lnet *net)
 	verbs_driver.release(net);
 	OPENSSL_cleanse(&net->config.key, sizeof(net->config.key));
 	OPENSSL_cleanse(&net->credential, sizeof(net->credential));
+	tally_cleanup(&net->tally);
 	free(net->interfaces);
 	free(net);
 }
@@ -143,6 +144,7 @@ MAY_WAIT int lnet_listen(struct lnet *net, struct nid *nid, struct error *error)
 	nid->port = address_port(address);
 	listener->net = net;
 	listener->nid = *nid;
+	listener->tally = tally_add_rail(&net->tally, nid, address);
 	offer(net, *nid, address);
 	if (net->stopping) {
 		driver->unlisten(listener);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/fiber.h"
-#include "lnet/lnet.h"
+#include "lnet/tally.h"
 
 /* Accepted connections that have proved nothing yet. */
 #define ENDPOINT_MAX_STRANGERS 256
@@ -18,6 +18,7 @@ struct lnet {
 	struct waitq changed; /* a stranger, a connection or the last request has gone */
 	uint64_t next_complaint;
 	struct list registrations; /* the verbs driver's */
+	struct tally tally;
 
 	/* What the handshake tells dialers. */
 	struct nid_list offered;

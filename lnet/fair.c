@@ -250,5 +250,9 @@ Sheen__Activities *fair_report(struct fair_queue *queue)
 	}
 	queue->reported_at = now;
 	rewind_clock(queue);
-	return fair_sum_finish(&sum, FAIR_MAX_REPORTED);
+
+	Sheen__Activities *report = fair_sum_finish(&sum, FAIR_MAX_REPORTED);
+
+	report->duration = duration;
+	return report;
 }

@@ -79,6 +79,7 @@ static int search_all(void *arg)
 		next->address = address_from(at->ifa_addr);
 		memcpy(&next->mask, at->ifa_netmask, address_size(&next->address));
 		next->up = at->ifa_flags & IFF_UP;
+		next->running = at->ifa_flags & IFF_RUNNING;
 		next->rdma = verbs_serves_address(at->ifa_addr);
 		ask_driver(next);
 		next->private &= !search->allowed[0];
@@ -150,14 +151,14 @@ void interfaces_add_nids(const struct interfaces *all, const struct nid *like, i
 _Atomic uint64_t *interface_tally(const char *name, enum nid_kind kind)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	static struct tally {
-		struct tally *next;
+	static struct moved {
+		struct moved *next;
 		char name[IF_NAMESIZE];
 		_Atomic uint64_t bytes[NID_VERBS + 1];
 	} * tallies;
 
 	pthread_mutex_lock(&lock);
-	struct tally *tally = tallies;
+	struct moved *tally = tallies;
 	while (tally && strcmp(tally->name, name) != 0)
 		tally = tally->next;
 	if (!tally) {

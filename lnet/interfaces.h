@@ -14,8 +14,8 @@ struct interface {
 	union address address, mask;
 	uint32_t speed; /* Mbit/s; 0 if it is not known */
 	bool rdma;
-	bool up;
-	bool private; /* a bridge or a tunnel, which mostly leads to containers or to a VPN */
+	bool up, running; /* the second: it has a link too */
+	bool private;	  /* a bridge or a tunnel, which mostly leads to containers or to a VPN */
 };
 
 struct interfaces {

@@ -71,7 +71,7 @@ void fair_destroy(struct fair *fair)
 	free(fair);
 }
 
-void fair_tick(struct mds *mds)
+const Sheen__Activities *fair_tick(struct mds *mds)
 {
 	struct fair *fair = mds->fair;
 	uint64_t now = clock_now();
@@ -79,6 +79,25 @@ void fair_tick(struct mds *mds)
 	message_free(fair->report);
 	fair->report = fair_report(&fair->queue);
 	forget_reports(fair, now - min_u64(now, REPORT_LIFETIME));
+	return fair->report;
+}
+
+static void add_report(struct fair_sum *sum, const Sheen__Activities *report)
+{
+	for (size_t i = 0; report && i < report->n_jobs; i++)
+		fair_sum_add(sum, report->jobs[i]);
+}
+
+Sheen__Activities *fair_top(struct mds *mds, size_t most)
+{
+	struct fair *fair = mds->fair;
+	struct fair_sum sum;
+
+	fair_sum_init(&sum);
+	add_report(&sum, fair->report);
+	for (struct tree_node *node = tree_first(&fair->osts); node; node = tree_next(node))
+		add_report(&sum, container_of(node, struct ost_activity, node)->report);
+	return fair_sum_finish(&sum, most);
 }
 
 /* The volume whose rules apply to an inode with those top bits. A view is none of its own. */

@@ -16,8 +16,10 @@ struct fair *fair_create(void);
 MAY_WAIT int fair_load(struct mds *mds);
 /* Once no task runs. */
 void fair_destroy(struct fair *fair);
-/* Every second. */
-void fair_tick(struct mds *mds);
+/* Every second. Gives the work of its own last second, which lasts until the next tick. */
+const Sheen__Activities *fair_tick(struct mds *mds);
+/* The last second of all servers, with the busiest job first. For message_free. */
+Sheen__Activities *fair_top(struct mds *mds, size_t most);
 
 /* Before a request's handler, or before that of an @entry of its log; with nothing claimed. */
 MAY_WAIT void fair_await_turn(const struct txn *txn, const Sheen__LogEntry *entry);

@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "mds/keyring.h"
 #include "mds/tenure.h"
+#include "mds/web/web.h"
 
 static const char usage[] =
 	"usage: sheen-mds [FLAG...] DIR\n"
@@ -133,6 +134,7 @@ static void run(void *arg)
 			log_warning("%s is revoked, or is not a key of this file system",
 				    server->options.key_file);
 		mds_start(mds);
+		web_start(mds);
 		daemon_wait_for_stop();
 		log_info("stopping");
 	}

@@ -26,6 +26,7 @@
 #include "mds/upkeep/upkeep.h"
 #include "mds/volume/rollback.h"
 #include "mds/volume/snapshots.h"
+#include "mds/web/web.h"
 
 struct task {
 	struct mds *mds;
@@ -131,6 +132,7 @@ MAY_WAIT int mds_open(struct mds *mds, struct store *store, struct error *error)
 	mds->audit = audit_create();
 	mds->policies = policy_create();
 	mds->fair = fair_create();
+	mds->metrics = metrics_create();
 	mds->upkeep = upkeep_create();
 	journal_init(&mds->journal, store);
 	mds->net = lnet_create(&(struct lnet_config){ .settings = mds->settings,
@@ -153,7 +155,7 @@ static void tick(struct mds *mds, uint64_t unused)
 	while (mds_pause(mds, SEC)) {
 		map_tick(mds);
 		session_tick(mds);
-		fair_tick(mds);
+		metrics_tick(mds, fair_tick(mds));
 	}
 }
 
@@ -192,7 +194,7 @@ void mds_start(struct mds *mds)
 	policy_start(mds);
 	accounts_start(mds);
 	drives_start(mds);
-	metrics_start(mds);
+	mds_spawn(mds, metrics_watch_rails, 0);
 }
 
 MAY_WAIT void mds_close(struct mds *mds)
@@ -208,8 +210,10 @@ MAY_WAIT void mds_close(struct mds *mds)
 	lease_wake_all(mds);
 	volumes_wake_all(mds);
 	mds->journal.store->interrupt(mds->journal.store);
+	web_close(mds);
 	while (mds->tasks)
 		waitq_wait(&mds->task_ended, NEVER);
+	web_free(mds);
 
 	jobs_free_all(mds);
 	locks_free_all(mds);
@@ -228,7 +232,7 @@ MAY_WAIT void mds_close(struct mds *mds)
 	pools_free(mds);
 	policy_free(mds);
 	drives_free(mds);
-	metrics_free(mds);
+	metrics_destroy(mds->metrics);
 	params_free(mds);
 	audit_destroy(mds->audit);
 	fair_destroy(mds->fair);

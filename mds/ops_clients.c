@@ -1,5 +1,6 @@
 /* An administrator's calls about clients. */
 #include "mds/audit.h"
+#include "mds/condition.h"
 #include "mds/service.h"
 
 /* So many of the longest names fit a message. */
@@ -14,16 +15,9 @@ MAY_WAIT int mds_list_clients(struct txn *txn, const void *message)
 	struct tree_node *node = tree_ceil(&txn->mds->sessions, in->after, 1);
 
 	for (; node && reply.n_clients < CLIENTS_PER_PAGE; node = tree_next(node)) {
-		const struct session *session = tree_item(node, struct session, node);
 		Sheen__ClientReport *report = &reports[reply.n_clients];
 
-		sheen__client_report__init(report);
-		report->id = node->key;
-		report->name = session->record->name;
-		if (session->conn && lnet_conn_is_open(session->conn))
-			report->nid = (char *)lnet_conn_name(session->conn);
-		report->silent = clock_now() - session->heard;
-		report->absent = session->absent;
+		*report = condition_of_client(tree_item(node, struct session, node));
 		listed[reply.n_clients++] = report;
 	}
 	reply.clients = listed;

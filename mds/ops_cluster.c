@@ -1,21 +1,19 @@
 /* Calls about the cluster: targets, status and sessions. */
 #include <sys/stat.h>
 
-#include "common/counters.h"
+#include "mds/condition.h"
 #include "mds/drives.h"
 #include "mds/fair.h"
 #include "mds/keyring.h"
+#include "mds/map.h"
 #include "mds/metrics/metrics.h"
 #include "mds/params.h"
 #include "mds/policy/policy.h"
-#include "mds/pools.h"
 #include "mds/room.h"
 #include "mds/service.h"
 #include "mds/volume/confine.h"
 #include "mds/volume/volumes.h"
 
-/* What an inode and its name take in the store, roughly, for the count of free inodes. */
-#define BYTES_PER_INODE 512
 #define MAX_CLIENT_NAME 8192
 #define MAX_INSTANCE 64
 
@@ -53,22 +51,6 @@ MAY_WAIT int mds_register(struct txn *txn, const void *message)
 	return 0;
 }
 
-static MAY_WAIT int measure_mdt(struct mds *mds, Sheen__Space *space, uint32_t *standbys)
-{
-	struct store *store = mds->journal.store;
-	struct store_figures figures;
-	int err = store->survey(store, &figures);
-
-	if (err)
-		return err;
-	space->used_bytes = figures.disk_bytes;
-	space->available_bytes = room_spare(mds);
-	space->total_bytes = space->used_bytes + space->available_bytes;
-	space->available_files = space->available_bytes / BYTES_PER_INODE;
-	*standbys = figures.standbys;
-	return 0;
-}
-
 /* A tenant learns how much room the targets have left, and not what fills the rest. */
 static void hide_others(Sheen__StatusReply *reply)
 {
@@ -77,70 +59,27 @@ static void hide_others(Sheen__StatusReply *reply)
 	for (size_t i = 0; i < reply->map->n_targets; i++)
 		space_hide_use(reply->map->targets[i]->space);
 	sheen__rebuild__init(reply->rebuild);
+	reply->clients = reply->jobs = 0;
+	while (reply->n_counters)
+		message_free(reply->counters[--reply->n_counters]);
+	while (reply->n_stopped)
+		free(reply->stopped[--reply->n_stopped]);
 }
 
 MAY_WAIT int mds_status(struct txn *txn, const void *message)
 {
 	const Sheen__Status *in = message;
 	struct mds *mds = txn->mds;
-	Sheen__StatusReply reply = SHEEN__STATUS_REPLY__INIT;
-	Sheen__ClusterMap map = SHEEN__CLUSTER_MAP__INIT;
-	Sheen__Space mdt = SHEEN__SPACE__INIT;
-	Sheen__Counter counters[COUNTER_COUNT], *counter_pointers[COUNTER_COUNT];
-	struct upkeep_stops stops;
-
-	int err = measure_mdt(mds, &mdt, &reply.standbys);
+	Sheen__StatusReply *reply;
+	int err = condition_report(mds, in->first_target, in->max_targets, &reply);
 
 	if (err)
 		return err;
-	mdt.used_files = mds->super->inodes;
-
-	Sheen__Rebuild rebuild = upkeep_progress(mds);
-	size_t limit = min_u64(in->max_targets ? in->max_targets : UINT32_MAX, mds->ost_count);
-	SCOPED(heap) Sheen__Target **targets = xcalloc(limit + 1, sizeof(void *));
-	struct tree_node *node = tree_ceil(&mds->osts, in->first_target, 0);
-
-	for (; node && map.n_targets < limit; node = tree_next(node))
-		targets[map.n_targets++] = tree_item(node, struct ost, node)->record->target;
-	map.targets = targets;
-	map.number = mds->super->map;
-
-	for (size_t i = 0; i < COUNTER_COUNT; i++) {
-		sheen__counter__init(&counters[i]);
-		counters[i].name = (char *)counter_names[i];
-		counters[i].value = counter_values[i];
-		counter_pointers[i] = &counters[i];
-	}
-	char *pools[POOLS_MAX];
-
-	for (; reply.n_pools < mds->pool_count; reply.n_pools++)
-		pools[reply.n_pools] = mds->pools[reply.n_pools].name;
-	reply.pools = pools;
-	/* It goes over all targets, so not for a client that looks up one. */
-	if (in->max_targets != 1)
-		reply.n_stopped = upkeep_list_stops(mds, &stops);
-	reply.stopped = stops.lines;
-	reply.fsname = mds->label->fsname;
-	reply.epoch = mds->epoch;
-	reply.nids = mds->nids;
-	reply.recovering = mds->recovering;
-	reply.mdt = &mdt;
-	reply.total = &mds->all.total;
-	reply.map = &map;
-	reply.more_targets = node != NULL;
-	reply.clients = mds->session_count;
-	reply.jobs = mds->job_count;
-	reply.rebuild = &rebuild;
-	reply.shared_store = mds->journal.store->tenure != 0;
-	reply.counters = counter_pointers;
-	reply.n_counters = COUNTER_COUNT;
+	txn->reply = reply;
 	if (txn->request->who->volume)
-		reply.clients = reply.jobs = reply.n_counters = reply.n_stopped = 0;
-	txn_reply(txn, &reply.base);
-	if (txn->request->who->volume)
-		hide_others(txn->reply);
+		hide_others(reply);
 	else if (in->max_targets != 1)
-		drives_add_to_status(mds, txn->reply);
+		drives_add_to_status(mds, reply);
 	txn_await_journal(txn);
 	return 0;
 }

@@ -113,21 +113,8 @@ MAY_WAIT int mds_buy(struct txn *txn, const void *message)
 	return 0;
 }
 
-static void add_report(struct fair_sum *sum, const Sheen__Activities *report)
-{
-	for (size_t i = 0; report && i < report->n_jobs; i++)
-		fair_sum_add(sum, report->jobs[i]);
-}
-
 MAY_WAIT int mds_top(struct txn *txn, const void *message)
 {
-	struct fair *fair = txn->mds->fair;
-	struct fair_sum sum;
-
-	fair_sum_init(&sum);
-	add_report(&sum, fair->report);
-	for (struct tree_node *node = tree_first(&fair->osts); node; node = tree_next(node))
-		add_report(&sum, container_of(node, struct ost_activity, node)->report);
-	txn->reply = fair_sum_finish(&sum, FLOWS_MAX);
+	txn->reply = fair_top(txn->mds, FLOWS_MAX);
 	return 0;
 }

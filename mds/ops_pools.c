@@ -8,10 +8,8 @@ static char *describe(const Sheen__ChangePool *in)
 {
 	char *text = NULL;
 	size_t size;
-	FILE *out = open_memstream(&text, &size);
+	FILE *out = xopen_memstream(&text, &size);
 
-	if (!out)
-		return xstrdup(in->name);
 	fputs(in->name, out);
 	for (size_t first = 0, last = 0; first < in->n_indexes; first = ++last) {
 		while (last + 1 < in->n_indexes && in->indexes[last + 1] == in->indexes[last] + 1)

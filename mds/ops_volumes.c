@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "mds/audit.h"
 #include "mds/check/check.h"
+#include "mds/condition.h"
 #include "mds/dir.h"
 #include "mds/fair.h"
 #include "mds/orphan.h"
@@ -73,27 +74,6 @@ static MAY_WAIT int take_turn(struct turn *turn, struct txn *txn, struct volume 
 		return -ECANCELED;
 	return volume->deleted ? error_set(txn->request->error, -ENOENT, "the volume was deleted")
 			       : 0;
-}
-
-/* The caller frees it. */
-static MAY_WAIT Sheen__VolumeReport *report_on(struct mds *mds, const struct volume *volume)
-{
-	Sheen__VolumeReport report = SHEEN__VOLUME_REPORT__INIT;
-	SCOPED(heap) char *path = NULL;
-
-	if (!path_of(mds, volume_root(volume->node.key), &path))
-		report.path = path;
-
-	struct volume_usage usage = accounts_of_volume(mds, volume->node.key);
-
-	report.size = usage.size;
-	report.used_bytes = usage.bytes;
-	report.used_files = usage.files;
-	report.share = fair_share(mds, volume->node.key);
-	report.number = volume->node.key;
-	report.snapshots = volume_count_snapshots(volume);
-	report.restoring = volume->record->restoring;
-	return message_copy(&report.base);
 }
 
 static void set_limits(struct txn *txn, const Sheen__ChangeVolume *in, const struct inode *root)
@@ -206,7 +186,7 @@ static MAY_WAIT int create_volume(struct txn *txn, const Sheen__ChangeVolume *in
 	audit_name(txn, "volume create", root.inode, &name, NULL);
 	set_limits(txn, in, root.inode);
 	hold_cleanup(&hold);
-	txn->reply = report_on(mds, volume);
+	txn->reply = condition_of_volume(mds, volume);
 	return 0;
 }
 
@@ -308,7 +288,7 @@ static MAY_WAIT int change_volume(struct txn *txn, const Sheen__ChangeVolume *in
 		set_limits(txn, in, root);
 		accounts_announce(txn->mds, volume->node.key);
 	}
-	txn->reply = report_on(txn->mds, volume);
+	txn->reply = condition_of_volume(txn->mds, volume);
 	if (in->action == VOLUME(SET))
 		return 0;
 	return in->action == VOLUME(DELETE) ? delete_volume(txn, volume, root) : -EINVAL;
@@ -337,7 +317,7 @@ MAY_WAIT int mds_list_volumes(struct txn *txn, const void *message)
 
 	reply->volumes = xcalloc(VOLUMES_PER_PAGE, sizeof(void *));
 	while (volume && reply->n_volumes < VOLUMES_PER_PAGE) {
-		reply->volumes[reply->n_volumes++] = report_on(txn->mds, volume);
+		reply->volumes[reply->n_volumes++] = condition_of_volume(txn->mds, volume);
 		volume = in->place ? NULL : volume_from(txn->mds, volume->node.key + 1);
 	}
 	reply->more = volume != NULL;

@@ -91,7 +91,6 @@ int ost_fetch_settings(struct ost *ost, struct error *error)
 
 void ost_release(struct ost *ost)
 {
-	traffic_free(ost);
 	drive_watch_free(ost->drive);
 	if (ost->pool)
 		buf_pool_destroy(ost->pool);
@@ -242,4 +241,5 @@ MAY_WAIT void ost_start(struct ost *ost)
 	group_init(&ost->tasks, 0);
 	group_spawn(&ost->tasks, run_membership, ost);
 	group_spawn(&ost->tasks, run_housekeeping, ost);
+	group_spawn(&ost->tasks, traffic_watch_rails, ost);
 }

@@ -70,7 +70,9 @@ struct ost {
 	uint64_t served_client_at;
 	struct worker worker;
 	struct drive_watch *drive;
-	struct traffic *traffic;
+	struct {
+		uint64_t read_bytes, written_bytes, run, reported_at;
+	} traffic;
 
 	/* turns.c */
 	struct fair_queue queue;

@@ -1,11 +1,12 @@
 /* The calls that an OST answers; proto/oss.proto is their manual. */
 #include "common/checksum.h"
-#include "common/counters.h"
 #include "common/fault.h"
 #include "common/record.h"
+#include "lnet/tally.h"
 #include "oss/ost.h"
 #include "oss/room.h"
 #include "oss/turns.h"
+#include "proto/figures.h"
 #include "proto/volume.h"
 
 /* How often a waiting request looks whether its caller is still there. */
@@ -176,6 +177,8 @@ static MAY_WAIT int serve_write(struct ost *ost, struct lnet_request *request)
 	if (err)
 		return err;
 
+	for (size_t i = 0; i < in->n_pieces; i++)
+		ost->traffic.written_bytes += in->pieces[i]->length;
 	reply.usages = usages.listed;
 	reply.n_usages = usages.count;
 	room_renew(ost, in, most_granted, &reply);
@@ -211,6 +214,8 @@ static MAY_WAIT int serve_read(struct ost *ost, struct lnet_request *request)
 	if (err)
 		return err;
 	note_caller(ost, in->context);
+	for (size_t i = 0; i < in->n_pieces; i++)
+		ost->traffic.read_bytes += in->pieces[i]->length;
 	reply.busy = service_is_busy(ost);
 	if (buf && fault_point(oss_damage_reply))
 		buf->data[0] ^= 1;
@@ -293,22 +298,16 @@ static MAY_WAIT int serve_statfs(struct ost *ost, struct lnet_request *request)
 {
 	const Sheen__Statfs *in = request->in;
 	Sheen__StatfsReply reply = SHEEN__STATFS_REPLY__INIT;
-	Sheen__Counter counters[COUNTER_COUNT], *listed[COUNTER_COUNT];
+	struct counter_list counters;
 	Sheen__Space space;
 	int err = admit(ost, request, in->context, in->address);
 
 	if (err)
 		return err;
-	for (size_t i = 0; i < COUNTER_COUNT; i++) {
-		sheen__counter__init(&counters[i]);
-		counters[i].name = (char *)counter_names[i];
-		counters[i].value = atomic_load_explicit(&counter_values[i], memory_order_relaxed);
-		listed[i] = &counters[i];
-	}
 	store_space(ost->store, &space);
 	reply.space = &space;
 	reply.n_counters = COUNTER_COUNT;
-	reply.counters = listed;
+	reply.counters = figures_list_counters(&counters);
 	if (request->who->volume) {
 		space_hide_use(&space);
 		reply.n_counters = 0;
@@ -322,6 +321,19 @@ static MAY_WAIT int serve_take_grants(struct ost *ost, struct lnet_request *requ
 	int err = admit(ost, request, in->context, in->address);
 
 	return err ? err : room_take_grants(ost, request);
+}
+
+static MAY_WAIT int serve_metrics(struct ost *ost, struct lnet_request *request)
+{
+	const Sheen__GetMetrics *in = request->in;
+	int err = admit(ost, request, in->context, in->address);
+
+	if (err)
+		return err;
+
+	SCOPED(message) Sheen__Metrics *metrics = tally_metrics(ost->net);
+
+	return lnet_reply(request, &metrics->base);
 }
 
 typedef int handler(struct ost *ost, struct lnet_request *request);
@@ -339,6 +351,7 @@ static handler *const handlers[OP_LIMIT] = {
 	[OP_MAP] = serve_map,
 	[OP_MEND] = serve_errand,
 	[OP_COPY] = serve_errand,
+	[OP_METRICS] = serve_metrics,
 };
 
 MAY_WAIT int service_serve(struct lnet_request *request)

@@ -3,6 +3,7 @@
 
 #include "oss/ost.h"
 
-/* For a heartbeat. The caller frees it. */
+/* For a heartbeat; NULL if the last was just now. The caller frees it. */
 Sheen__Traffic *traffic_report(struct ost *ost);
-void traffic_free(struct ost *ost);
+/* A task that keeps the states of its rails current. */
+MAY_WAIT int traffic_watch_rails(void *ost);

@@ -103,3 +103,38 @@ json_t *report_params(const Sheen__Params *kept, const bool *chosen)
 	}
 	return json_pack("{s:o}", "params", listed);
 }
+
+json_t *report_volume(const Sheen__VolumeReport *volume)
+{
+	return json_pack(
+		"{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b}", "number", report_number(volume->number),
+		"path", report_text(volume->path), "size", report_number(volume->size),
+		"used_bytes", report_number(volume->used_bytes), "used_files",
+		report_number(volume->used_files), "share", report_number(volume->share),
+		"snapshots", report_number(volume->snapshots), "restoring", volume->restoring);
+}
+
+json_t *report_gauge(const Sheen__Gauge *gauge, uint64_t now)
+{
+	uint64_t left = gauge->expires - min_u64(gauge->expires, now);
+
+	return json_pack("{s:o, s:o, s:o, s:o, s:o}", "used", report_number(gauge->used), "soft",
+			 report_number(gauge->soft), "hard", report_number(gauge->hard), "grace",
+			 report_number(gauge->grace / SEC), "grace_left",
+			 gauge->expires ? report_number(round_up(left, SEC) / SEC) : json_null());
+}
+
+const char *report_client_state(const Sheen__ClientReport *client)
+{
+	if (client->absent)
+		return "awaited";
+	return client->nid[0] ? "connected" : "away";
+}
+
+json_t *report_client(const Sheen__ClientReport *client)
+{
+	return json_pack("{s:o, s:s, s:f, s:o, s:o}", "id", report_number(client->id), "state",
+			 report_client_state(client), "silent_seconds",
+			 (double)client->silent / SEC, "nid", report_text(client->nid), "name",
+			 report_text(client->name));
+}

@@ -20,5 +20,11 @@ double report_queued_ms(const Sheen__Activity *job);
 json_t *report_params(const Sheen__Params *kept, const bool *chosen);
 /* NULL if the MDS keeps none for that setting. */
 const char *report_kept_value(const Sheen__Params *kept, int index);
+json_t *report_volume(const Sheen__VolumeReport *volume);
+/* @now is in nanoseconds since 1970. */
+json_t *report_gauge(const Sheen__Gauge *gauge, uint64_t now);
+json_t *report_client(const Sheen__ClientReport *client);
+/* "connected", "away" or "awaited". */
+const char *report_client_state(const Sheen__ClientReport *client);
 
 void report_cleanup(json_t **report);

@@ -27,6 +27,42 @@ const char *status_target_state(const Sheen__Target *target)
 	return target->departure ? "draining" : "up";
 }
 
+Sheen__Space status_space(const Sheen__StatusReply *status, const char *pool)
+{
+	Sheen__Space sum = SHEEN__SPACE__INIT;
+
+	for (size_t i = 0; i < status->map->n_targets; i++) {
+		const Sheen__Target *target = status->map->targets[i];
+
+		if (!status_target_is_in(target, pool) || !status_target_is_up(target) ||
+		    !target->space)
+			continue;
+		sum.total_bytes += target->space->total_bytes;
+		sum.used_bytes += target->space->used_bytes;
+		sum.available_bytes += target->space->available_bytes;
+	}
+	if (status->mdt && !pool[0]) {
+		sum.used_files = status->mdt->used_files;
+		sum.available_files = status->mdt->available_files;
+	}
+	return sum;
+}
+
+json_t *status_pool_report(const Sheen__StatusReply *status, const char *name)
+{
+	Sheen__Space space = status_space(status, name);
+	json_t *osts = json_array();
+
+	for (size_t i = 0; i < status->map->n_targets; i++)
+		if (status_target_is_in(status->map->targets[i], name))
+			json_array_append_new(osts, report_number(status->map->targets[i]->index));
+
+	json_t *report = json_pack("{s:o, s:o}", "name", report_text(name), "osts", osts);
+
+	json_object_update_new(report, report_space(&space));
+	return report;
+}
+
 static const Sheen__Drive unknown = SHEEN__DRIVE__INIT;
 
 static const Sheen__Drive *find_drive(const Sheen__StatusReply *status, uint32_t id)
@@ -195,7 +231,7 @@ const char *status_mds_state(const Sheen__StatusReply *status)
 	return status->recovering ? "recovering" : "up";
 }
 
-static json_t *ost_report(const Sheen__StatusReply *status, const Sheen__Target *ost)
+json_t *status_ost_report(const Sheen__StatusReply *status, const Sheen__Target *ost)
 {
 	json_t *report = json_object();
 
@@ -232,7 +268,7 @@ json_t *status_report(const Sheen__StatusReply *status, bool healthy)
 	for (size_t i = 0; i < status->n_stopped; i++)
 		json_array_append_new(stopped, report_text(status->stopped[i]));
 	for (size_t i = 0; i < status->map->n_targets; i++)
-		json_array_append_new(osts, ost_report(status, status->map->targets[i]));
+		json_array_append_new(osts, status_ost_report(status, status->map->targets[i]));
 	json_object_set_new(report, "healthy", json_boolean(healthy));
 	json_object_set_new(report, "fsname", report_text(status->fsname));
 	json_object_set_new(report, "epoch", report_number(status->epoch));

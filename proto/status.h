@@ -9,6 +9,9 @@ const char *status_target_state(const Sheen__Target *target);
 bool status_target_is_up(const Sheen__Target *target);
 /* With "" for @pool, whether it is in the file system at all. */
 bool status_target_is_in(const Sheen__Target *target, const char *pool);
+/* The bytes of the OSTs that are in it and up, and for "" the files of the MDT. */
+Sheen__Space status_space(const Sheen__StatusReply *status, const char *pool);
+json_t *status_pool_report(const Sheen__StatusReply *status, const char *pool);
 /* "up" or "recovering". */
 const char *status_mds_state(const Sheen__StatusReply *status);
 
@@ -33,6 +36,7 @@ bool drive_row_endangers_data(const struct drive_row *row);
 
 /* Fails, and says what to do, unless the file system is healthy. */
 int status_check(const Sheen__StatusReply *status, struct error *error);
+json_t *status_ost_report(const Sheen__StatusReply *status, const Sheen__Target *ost);
 json_t *status_report(const Sheen__StatusReply *status, bool healthy);
 /* An array with every figure of each drive. */
 json_t *status_drives_report(const Sheen__StatusReply *status);

@@ -12,6 +12,7 @@
 #include "client-fuse/core/quota.h"
 #include "client-fuse/core/room.h"
 #include "client-fuse/core/session.h"
+#include "client-fuse/core/timings.h"
 #include "client-fuse/core/uses.h"
 #include "proto/change.h"
 
@@ -452,6 +453,8 @@ MAY_WAIT int lease_serve(struct lnet_request *request)
 		return uses_serve(request);
 	if (request->opcode == OP_END_ALLOWANCE)
 		return quota_serve(request);
+	if (request->opcode == OP_METRICS)
+		return timings_serve(request);
 	if (request->opcode != OP_RECALL)
 		return -EOPNOTSUPP;
 

@@ -8,6 +8,7 @@
 
 #include "client-fuse/core/caps.h"
 #include "client-fuse/core/locks.h"
+#include "client-fuse/core/timings.h"
 #include "client-fuse/ops/caller.h"
 #include "client-fuse/ops/deserters.h"
 #include "client-fuse/ops/locks.h"
@@ -269,6 +270,27 @@ static MAY_WAIT void keep_to_caps(struct mount *mount, const struct fuse_in_head
 	core_begin_operation(mount->core, &caller, ino_from_kernel(mount, header->nodeid), hold);
 }
 
+static void note_timing(uint32_t opcode, uint64_t began)
+{
+	static const uint8_t kinds[] = {
+		[FUSE_LOOKUP] = TIMING_lookup,	     [FUSE_GETATTR] = TIMING_getattr,
+		[FUSE_SETATTR] = TIMING_setattr,     [FUSE_OPEN] = TIMING_open,
+		[FUSE_CREATE] = TIMING_create,	     [FUSE_MKNOD] = TIMING_create,
+		[FUSE_MKDIR] = TIMING_create,	     [FUSE_SYMLINK] = TIMING_create,
+		[FUSE_LINK] = TIMING_create,	     [FUSE_UNLINK] = TIMING_remove,
+		[FUSE_RMDIR] = TIMING_remove,	     [FUSE_RENAME] = TIMING_rename,
+		[FUSE_RENAME2] = TIMING_rename,	     [FUSE_READDIR] = TIMING_readdir,
+		[FUSE_READDIRPLUS] = TIMING_readdir, [FUSE_READ] = TIMING_read,
+		[FUSE_WRITE] = TIMING_write,	     [FUSE_FLUSH] = TIMING_close,
+		[FUSE_FSYNC] = TIMING_fsync,	     [FUSE_FSYNCDIR] = TIMING_fsync,
+	};
+
+	/* A lock is waited for as long as its holder likes. */
+	if (opcode != FUSE_SETLKW)
+		timings_add(opcode < ARRAY_SIZE(kinds) ? kinds[opcode] : TIMING_other,
+			    clock_now() - began);
+}
+
 static void dispatch(void *arg)
 {
 	SCOPED(heap) struct request *request = arg;
@@ -276,6 +298,7 @@ static void dispatch(void *arg)
 	struct fuse_buf buf = { .mem = request->bytes, .size = request->size };
 	struct attendance attendance;
 	struct cap_hold hold = { 0 };
+	uint64_t began = clock_now();
 
 	if (request->sort == CHANNEL_LOCK_WAITS) {
 		monitor_enter(&mount->monitor);
@@ -295,6 +318,7 @@ static void dispatch(void *arg)
 	else if (serving)
 		fuse_session_process_buf(mount->session, &buf);
 	dispatching = NULL;
+	note_timing(header_of(request)->opcode, began);
 	core_end_operation(&hold);
 	deserters_end(&attendance);
 	unlist_request(mount, request);

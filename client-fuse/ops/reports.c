@@ -12,9 +12,9 @@
 #include "client-fuse/ops/handle.h"
 #include "client-fuse/ops/locks.h"
 #include "client-fuse/rings/rings.h"
-#include "common/counters.h"
 #include "common/record.h"
 #include "common/text.h"
+#include "proto/figures.h"
 #include "proto/mount.h"
 #include "proto/ring.h"
 
@@ -33,14 +33,9 @@ static void op_statfs(fuse_req_t req, fuse_ino_t ino)
 static void *report_counters(void)
 {
 	Sheen__CounterReport report = SHEEN__COUNTER_REPORT__INIT;
-	Sheen__Counter counters[COUNTER_COUNT], *pointers[COUNTER_COUNT];
+	struct counter_list counters;
 
-	for (size_t i = 0; i < COUNTER_COUNT; i++) {
-		sheen__counter__init(pointers[i] = &counters[i]);
-		counters[i].name = (char *)counter_names[i];
-		counters[i].value = counter_values[i];
-	}
-	report.counters = pointers;
+	report.counters = figures_list_counters(&counters);
 	report.n_counters = COUNTER_COUNT;
 	return message_copy(&report.base);
 }

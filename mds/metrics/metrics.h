@@ -1,30 +1,45 @@
-/* The cluster's figures, and their text for Prometheus. All of it runs on the MDS's loop. */
+/* What the MDS remembers of the cluster's work. It is all in memory, and starts afresh with it. */
 #pragma once
 
-#include <stdio.h>
+#include "mds/metrics/job_totals.h"
+#include "mds/metrics/timeline.h"
+#include "mds/metrics/trend.h"
+#include "mds/pools.h"
 
-#include "mds/mds.h"
-
-/* Sums since the MDS started, which no restart of an OST lowers. Times are nanoseconds. */
-struct metrics_totals {
-	uint64_t read_bytes, written_bytes, reads, writes, read_time, write_time;
-	uint64_t operations;	   /* on metadata, those in logs too */
-	uint64_t calls, call_time; /* of clients to the MDS */
+/* The last report of an OST, and the load since the one before. */
+struct ost_traffic {
+	struct tree_node node; /* the target's id */
+	Sheen__Traffic *report;
+	struct load load;
+	uint64_t heard_at;
 };
 
-void metrics_start(struct mds *mds);
-void metrics_free(struct mds *mds);
+struct pool_trend {
+	char name[POOL_MAX_NAME + 1];
+	size_t osts;
+	struct trend used;
+};
 
+struct metrics {
+	struct tree osts;
+	struct timeline timeline;
+	struct job_totals jobs;
+	struct pool_trend pools[POOLS_MAX + 1]; /* the first is the whole file system */
+	size_t pool_count;
+	uint64_t calls, call_time; /* at the last tick */
+};
+
+struct metrics *metrics_create(void);
+void metrics_destroy(struct metrics *metrics);
+
+/* Every second, with the work of the MDS in that. */
+void metrics_tick(struct mds *mds, const Sheen__Activities *own);
+/* A task. */
+MAY_WAIT void metrics_watch_rails(struct mds *mds, uint64_t unused);
 /* Takes in the heartbeat of the OST @id. */
 void metrics_hear(struct mds *mds, uint32_t id, const Sheen__Register *in);
-/* Its last, or NULL. Valid until a wait. */
-const Sheen__Traffic *metrics_traffic(struct mds *mds, uint32_t id);
-struct metrics_totals metrics_totals(struct mds *mds);
 
-/*
- * Each writes one page. The last two ask that daemon: -ENOENT if there is none, and -EHOSTDOWN if
- * it does not answer in time.
- */
-MAY_WAIT int metrics_write_mds(struct mds *mds, FILE *out);
-MAY_WAIT int metrics_write_ost(struct mds *mds, uint32_t index, FILE *out);
-MAY_WAIT int metrics_write_client(struct mds *mds, uint64_t client, FILE *out);
+/* NULL if that OST has not reported lately. Valid until a wait, as is the next. */
+const struct ost_traffic *metrics_traffic(const struct mds *mds, uint32_t id);
+/* Of the bytes used in a pool, or for "" in all. NULL if it is new. */
+const struct trend *metrics_trend(const struct mds *mds, const char *pool);

@@ -6,27 +6,13 @@
 
 static const struct option options[] = { ADMIN_OPTIONS };
 
-static const char *state_of(const Sheen__ClientReport *client)
-{
-	if (client->absent)
-		return "awaited";
-	return client->nid[0] ? "connected" : "away";
-}
-
 static void print_client(const Sheen__ClientReport *client)
 {
 	SCOPED(heap) char *nid = text_escape(client->nid[0] ? client->nid : "-");
 	SCOPED(heap) char *name = text_escape(client->name);
 
-	printf("%-10" PRIu64 " %-10s %6" PRIu64 "s  %-24s %s\n", client->id, state_of(client),
-	       client->silent / SEC, nid, name);
-}
-
-static json_t *client_report(const Sheen__ClientReport *client)
-{
-	return json_pack("{s:o, s:s, s:f, s:o, s:o}", "id", report_number(client->id), "state",
-			 state_of(client), "silent_seconds", (double)client->silent / SEC, "nid",
-			 report_text(client->nid), "name", report_text(client->name));
+	printf("%-10" PRIu64 " %-10s %6" PRIu64 "s  %-24s %s\n", client->id,
+	       report_client_state(client), client->silent / SEC, nid, name);
 }
 
 static MAY_WAIT int list(struct admin *admin, void *unused, struct error *error)
@@ -46,7 +32,7 @@ static MAY_WAIT int list(struct admin *admin, void *unused, struct error *error)
 		for (size_t i = 0; i < page->n_clients; i++) {
 			request.after = page->clients[i]->id;
 			if (admin->json)
-				json_array_append_new(clients, client_report(page->clients[i]));
+				json_array_append_new(clients, report_client(page->clients[i]));
 			else
 				print_client(page->clients[i]);
 		}

@@ -145,7 +145,7 @@ static int show_path(const struct view *view, const char *path, struct error *er
 
 	Sheen__Space sum = !shown || (own->limited && !view->pool[0])
 				   ? *(own->space ? own->space : &no_space)
-				   : query_space(shown, view->pool);
+				   : status_space(shown, view->pool);
 
 	if (view->json)
 		json_array_append_new(view->json,

@@ -1,7 +1,7 @@
 /* A layout in the forms that getstripe prints. */
 #pragma once
 
-#include "proto/mount.pb-c.h"
+#include "proto/layout_report.h"
 #include "tools/sheen/report.h"
 
 /* Bits that pick single values. */
@@ -17,4 +17,3 @@ void layout_print(const char *path, const Sheen__Layout *layout);
 void layout_print_yaml(const char *path, const Sheen__Layout *layout);
 /* Those of the last component that has objects, or else of the first. One field is printed bare. */
 void layout_print_fields(const Sheen__Layout *layout, unsigned fields);
-json_t *layout_report(const char *path, bool is_directory, const Sheen__LayoutReport *report);

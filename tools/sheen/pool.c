@@ -61,24 +61,9 @@ static int run_destroy(int argc, char **argv)
 	return change(argc, argv, ACTION(DESTROY));
 }
 
-static json_t *pool_report(const Sheen__StatusReply *status, const char *name)
-{
-	Sheen__Space space = query_space(status, name);
-	json_t *osts = json_array();
-
-	for (size_t i = 0; i < status->map->n_targets; i++)
-		if (status_target_is_in(status->map->targets[i], name))
-			json_array_append_new(osts, report_number(status->map->targets[i]->index));
-
-	json_t *report = json_pack("{s:o, s:o}", "name", report_text(name), "osts", osts);
-
-	json_object_update_new(report, report_space(&space));
-	return report;
-}
-
 static void print_pool(const Sheen__StatusReply *status, const char *name)
 {
-	Sheen__Space space = query_space(status, name);
+	Sheen__Space space = status_space(status, name);
 	SCOPED(heap) char *escaped = text_escape(name);
 	size_t count = 0;
 
@@ -107,7 +92,7 @@ static int run_list(int argc, char **argv)
 		printf("%-15s %9s %9s %9s  %s\n", "POOL", "SIZE", "USED", "AVAILABLE", "OSTS");
 	for (size_t i = 0; i < status->n_pools; i++) {
 		if (admin.json)
-			json_array_append_new(pools, pool_report(status, status->pools[i]));
+			json_array_append_new(pools, status_pool_report(status, status->pools[i]));
 		else
 			print_pool(status, status->pools[i]);
 	}

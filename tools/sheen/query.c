@@ -322,24 +322,3 @@ int query_await_mds(const struct nid_list *mds, const struct key *key, query_con
 	message_free(watch.status);
 	return err;
 }
-
-Sheen__Space query_space(const Sheen__StatusReply *status, const char *pool)
-{
-	Sheen__Space sum = SHEEN__SPACE__INIT;
-
-	for (size_t i = 0; i < status->map->n_targets; i++) {
-		const Sheen__Target *target = status->map->targets[i];
-
-		if (!status_target_is_in(target, pool) || !status_target_is_up(target) ||
-		    !target->space)
-			continue;
-		sum.total_bytes += target->space->total_bytes;
-		sum.used_bytes += target->space->used_bytes;
-		sum.available_bytes += target->space->available_bytes;
-	}
-	if (status->mdt && !pool[0]) {
-		sum.used_files = status->mdt->used_files;
-		sum.available_files = status->mdt->available_files;
-	}
-	return sum;
-}

@@ -39,6 +39,3 @@ int query_mds_status(Sheen__StatusReply **status, const struct nid_list *mds, co
 typedef bool query_condition(const Sheen__StatusReply *status, const void *arg);
 int query_await_mds(const struct nid_list *mds, const struct key *key, query_condition *is_done,
 		    const void *arg, struct error *error);
-
-/* The bytes of those that are in it and up, and the files of the MDT. */
-Sheen__Space query_space(const Sheen__StatusReply *status, const char *pool);

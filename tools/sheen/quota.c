@@ -56,16 +56,6 @@ static void print_header(const struct view *view, const char *first)
 		       "limit", "grace");
 }
 
-static json_t *gauge_report(const Sheen__Gauge *gauge, uint64_t now)
-{
-	uint64_t left = gauge->expires - min_u64(gauge->expires, now);
-
-	return json_pack("{s:o, s:o, s:o, s:o, s:o}", "used", report_number(gauge->used), "soft",
-			 report_number(gauge->soft), "hard", report_number(gauge->hard), "grace",
-			 report_number(gauge->grace / SEC), "grace_left",
-			 gauge->expires ? report_number(round_up(left, SEC) / SEC) : json_null());
-}
-
 static void print_times(const Sheen__Quota *quota)
 {
 	SCOPED(heap) char *bytes = account_format_grace(quota->bytes->grace);
@@ -94,8 +84,8 @@ static void show_quota(const struct view *view, enum account_kind kind, Sheen__Q
 			json_pack("{s:s, s:o, s:o, s:b, s:o, s:o}", "kind", account_kind_name(kind),
 				  "id", of_kind ? json_null() : report_number(quota->id), "name",
 				  of_kind ? json_null() : report_text(name), "default",
-				  !quota->own_limits, "bytes", gauge_report(quota->bytes, now),
-				  "files", gauge_report(quota->files, now)));
+				  !quota->own_limits, "bytes", report_gauge(quota->bytes, now),
+				  "files", report_gauge(quota->files, now)));
 		return;
 	}
 	if (view->times) {

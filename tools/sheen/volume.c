@@ -24,23 +24,13 @@ enum {
 	"  --share WEIGHT  its weight when servers are busy; 0 is none of its own (default)\n"
 /* clang-format on */
 
-static json_t *volume_report(const Sheen__VolumeReport *volume)
-{
-	return json_pack(
-		"{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b}", "number", report_number(volume->number),
-		"path", report_text(volume->path), "size", report_number(volume->size),
-		"used_bytes", report_number(volume->used_bytes), "used_files",
-		report_number(volume->used_files), "share", report_number(volume->share),
-		"snapshots", report_number(volume->snapshots), "restoring", volume->restoring);
-}
-
 static MAY_WAIT int send_change(struct admin *admin, void *request, struct error *error)
 {
 	SCOPED(message) Sheen__VolumeReport *reply = NULL;
 	int err = admin_call(admin, OP_CHANGE_VOLUME, request, &reply, error);
 
 	if (!err && admin->json)
-		report_print(volume_report(reply));
+		report_print(report_volume(reply));
 	return err;
 }
 
@@ -160,7 +150,7 @@ static MAY_WAIT int list(struct admin *admin, void *unused, struct error *error)
 		for (size_t i = 0; i < page->n_volumes; i++) {
 			request.first = page->volumes[i]->number + 1;
 			if (admin->json)
-				json_array_append_new(volumes, volume_report(page->volumes[i]));
+				json_array_append_new(volumes, report_volume(page->volumes[i]));
 			else
 				print_volume(page->volumes[i]);
 		}

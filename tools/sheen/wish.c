@@ -199,7 +199,7 @@ static void check_protection(struct wish_part *part, uint64_t size)
 static void finish_part(struct wish_part *part)
 {
 	Sheen__Component *component = &part->component;
-	uint64_t size = component->stripe_size ? component->stripe_size : WISH_STRIPE_SIZE;
+	uint64_t size = component->stripe_size ? component->stripe_size : INODE_STRIPE_SIZE;
 
 	if (component->end != STRIPE_EOF && component->end % size)
 		cli_usage_error("-E %s is not a multiple of its stripe size, %s",

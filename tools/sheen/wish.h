@@ -2,11 +2,8 @@
 #pragma once
 
 #include "common/stripe.h"
-#include "proto/types.pb-c.h"
+#include "proto/inode.h"
 #include "tools/cli.h"
-
-/* What a stripe size of 0 stands for. */
-#define WISH_STRIPE_SIZE MIB
 
 #define WISH_LETTERS "c:S:i:o:E:N:p:"
 /* --ec has no letter of its own. */
