@@ -73,7 +73,7 @@ static MAY_WAIT int call_mds(struct ost *ost, Sheen__TargetState state, bool che
 	Sheen__Context context = SHEEN__CONTEXT__INIT;
 	Sheen__Space space = SHEEN__SPACE__INIT;
 	SCOPED(message) Sheen__Activities *activities = turns_report(ost);
-	SCOPED(message) Sheen__Traffic *traffic = traffic_report(ost);
+	SCOPED(message) Sheen__Traffic *traffic = check_only ? NULL : traffic_report(ost);
 	SCOPED(message) Sheen__Drive *drive = drive_report(ost);
 
 	if (ost->store)

@@ -85,7 +85,7 @@ MAY_WAIT int api_layout(struct inquiry *inquiry)
 	if (mds->recovering)
 		return error_set(error, -EAGAIN, "the MDS is waiting for its clients; try again");
 	err = find(mds, path, &inode);
-	if (err == -ENOENT || err == -ESTALE)
+	if (err == -ENOENT || err == -ESTALE || err == -EINVAL)
 		return error_set(error, -ENOENT,
 				 "there is no such file; a path starts at the root of the file "
 				 "system, without the mount point, and follows no link");

@@ -269,9 +269,12 @@ static int start_daemon(void *arg)
 		{ MHD_OPTION_END, 0, NULL },
 	};
 
-	/* Its thread blocks all signals, as this one does. */
+	/*
+	 * Its thread blocks all signals, as this one does. With epoll it would not notice a peer
+	 * that sends half a request and leaves.
+	 */
 	http->daemon = MHD_start_daemon(
-		MHD_USE_EPOLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_ERROR_LOG |
+		MHD_USE_POLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_ERROR_LOG |
 			(config->certificate ? MHD_USE_TLS : 0),
 		0, NULL, NULL, serve, http, MHD_OPTION_EXTERNAL_LOGGER, complain, http,
 		MHD_OPTION_LISTEN_SOCKET, config->fd, MHD_OPTION_NOTIFY_COMPLETED, forget, NULL,
