@@ -190,6 +190,17 @@ json_t *status_drives_report(const Sheen__StatusReply *status)
 	return report;
 }
 
+bool status_awaits_search(const Sheen__StatusReply *status)
+{
+	for (size_t i = 0; i < status->map->n_targets; i++) {
+		const Sheen__Target *target = status->map->targets[i];
+
+		if (target->replaced && target->departure != SHEEN__DEPARTURE__DEPARTURE_DONE)
+			return !status->n_stopped;
+	}
+	return false;
+}
+
 int status_check(const Sheen__StatusReply *status, struct error *error)
 {
 	const Sheen__Target *first = NULL;
@@ -220,6 +231,9 @@ int status_check(const Sheen__StatusReply *status, struct error *error)
 			status->rebuild->degraded_files,
 			status->rebuild->running ? "they are being rebuilt"
 						 : "if that stays so, see the log of the MDS");
+	if (status_awaits_search(status))
+		return error_set(error, -EAGAIN,
+				 "the MDS is looking for the files of a lost OST; try again soon");
 	if (!status->map->n_targets)
 		return error_set(error, -ENOSPC, "%s has no OST yet; make one with mkfs.sheen",
 				 status->fsname);

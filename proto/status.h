@@ -36,6 +36,8 @@ bool drive_row_endangers_data(const struct drive_row *row);
 
 /* Fails, and says what to do, unless the file system is healthy. */
 int status_check(const Sheen__StatusReply *status, struct error *error);
+/* Whether the files of a lost OST are still being looked for, and so are not all counted yet. */
+bool status_awaits_search(const Sheen__StatusReply *status);
 json_t *status_ost_report(const Sheen__StatusReply *status, const Sheen__Target *ost);
 json_t *status_report(const Sheen__StatusReply *status, bool healthy);
 /* An array with every figure of each drive. */

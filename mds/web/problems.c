@@ -41,6 +41,9 @@ static void check_files(struct problems *problems, const Sheen__StatusReply *sta
 		    xasprintf("Files that lack some protection: %" PRIu64, rebuild->degraded_files),
 		    rebuild->running ? "They are being rebuilt. Stop no other OST meanwhile."
 				     : "Start the OSTs that are away, and stop no other.");
+	else if (status_awaits_search(status))
+		add(problems, false, xstrdup("The MDS is looking for the files of a lost OST"),
+		    "Wait, and stop no other OST meanwhile.");
 	for (size_t i = 0; i < status->n_stopped; i++)
 		add(problems, false, xstrdup(status->stopped[i]), "See the log of the MDS.");
 }

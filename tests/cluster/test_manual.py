@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from machines import CLUSTER_FILE, MANUAL, Machines
-from support import KIB, MIB, assert_holds, wait_for, write_random, write_synced
+from support import KIB, MIB, assert_holds, run, wait_for, write_random, write_synced
 
 pytestmark = pytest.mark.tcp_only
 
@@ -31,6 +32,10 @@ def set_up(machines, *servers):
 def failures(report):
     return {check["name"]: f"{check['found']}; {check['mend']}"
             for check in report["checks"] if check["result"] == "failed"}
+
+
+def server_processes():
+    return set(run("pgrep", "^sheen-(mds|oss)$").stdout.split())
 
 
 def contents(name):
@@ -86,6 +91,9 @@ def test_a_new_administrator_sets_up_and_keeps_a_cluster(machines, rng):
     machines.plug_drive("oss2", "nvme-E")
     assert machines.follow("Replacing a lost OST") == "/scratch/checkpoints/trial\n"
     (root / "checkpoints/trial").unlink()
+    for name in kept:
+        [file] = json.loads(machines.run("gpu1", f"sheen getstripe --json /scratch/{name}").stdout)
+        assert [shard["state"] for shard in file["components"][0]["shards"]] == 2 * ["current"]
     assert machines.report("oss2", "sheen up --format --replace 1")["actions"] == []
 
     machines.add("oss4")
@@ -95,7 +103,10 @@ def test_a_new_administrator_sets_up_and_keeps_a_cluster(machines, rng):
         machines.follow("Adding a server")
         machines.run("gpu1", "sheen setstripe -c -1 /scratch/wide")
         assert machines.run("gpu1", "sheen getstripe -c /scratch/wide").stdout == "4\n"
-        assert "epoch 2," in machines.follow("Restarting each server in turn")
+        before = server_processes()
+        assert "scratch: healthy" in machines.follow("Restarting each server in turn")
+        after = server_processes()
+        assert len(before) == len(after) == 5 and not before & after
 
     # All stop, and boot in the worst order. So what is read next comes from the drives.
     servers = ["oss1", "oss2", "oss3", "oss4", "mds1"]

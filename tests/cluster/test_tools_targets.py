@@ -82,7 +82,7 @@ class TestMkfs:
         run("umount.sheen", old)
         run(*site.ost, "--replace", spare)
         site.mount(spare, "new")
-        status = report("status", "--mgsnode", site.nid, "--key", site.key)
+        status = report("status", "--mgsnode", site.nid, "--key", site.key, check=False)
         assert [(ost["index"], ost["state"]) for ost in status["osts"]] == [
             (0, "replaced"), (0, "up")]
 
