@@ -276,6 +276,20 @@ def test_old_and_new_daemons_work_together(make_cluster, earlier, new, tmp_path,
             assert_sound(cluster)
 
 
+def test_an_old_mds_names_a_call_that_it_lacks_and_ignores_what_that_stored(make_cluster, earlier):
+    with using(earlier):
+        cluster = make_cluster(osts=1, clients=1)
+    change = ["param", "set", *cluster.admin_flags(), "client.read_ahead=64M"]
+    assert "upgrade it" in refusal("sheen", *change)
+    cluster.restart("mds")
+    sheen(*change)
+    with using(earlier):
+        cluster.restart("mds")
+    assert_sound(cluster)
+    cluster.restart("mds")
+    assert cluster.administer("param get", "client.read_ahead") == "client.read_ahead=64M\n"
+
+
 def test_servers_are_upgraded_in_turn_and_taken_back_under_load(make_cluster, earlier, rng):
     with using(earlier):
         cluster = make_cluster(osts=3)
