@@ -105,3 +105,21 @@ bool events_at_null(const struct events *events)
 	       events->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
 	       (!*text || strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0);
 }
+
+int events_read_document(struct events *events, int (*read)(void *arg), void *arg)
+{
+	for (unsigned documents = 0;;) {
+		int err = events_advance(events);
+
+		if (err || events_at(events, YAML_STREAM_END_EVENT))
+			return err;
+		if (!events_at(events, YAML_DOCUMENT_START_EVENT))
+			continue;
+		if (documents++)
+			return error_set(events->error, -EINVAL,
+					 "a second document starts; remove the '---'");
+		err = read(arg);
+		if (err)
+			return err;
+	}
+}

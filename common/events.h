@@ -27,6 +27,9 @@ int events_advance(struct events *events);
 /* The same, and refuses an event of another type with "expected @what". */
 int events_expect(struct events *events, yaml_event_type_t type, const char *what);
 
+/* Takes all events. It calls @read at the start of the document, if any, and refuses a second. */
+int events_read_document(struct events *events, int (*read)(void *arg), void *arg);
+
 /*
  * YAML forbids a tab in some places and keeps it as text in others; only a comment may have one.
  * It also refuses a no-break space that stands for a blank.

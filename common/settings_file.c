@@ -81,21 +81,9 @@ static int read_section(struct reader *reader, const char *outer)
 	return err ? err : read_mapping(reader, section, read_setting);
 }
 
-static int read_stream(struct reader *reader)
+static int read_document(void *reader)
 {
-	for (unsigned documents = 0;;) {
-		int err = events_advance(&reader->in);
-		if (err || events_at(&reader->in, YAML_STREAM_END_EVENT))
-			return err;
-		if (!events_at(&reader->in, YAML_DOCUMENT_START_EVENT))
-			continue;
-		if (documents++)
-			return error_set(reader->error, -EINVAL,
-					 "a second document starts; remove the '---'");
-		err = read_mapping(reader, NULL, read_section);
-		if (err)
-			return err;
-	}
+	return read_mapping(reader, NULL, read_section);
 }
 
 static int apply_text(struct settings *settings, const char *path, const char *text, size_t size,
@@ -107,7 +95,7 @@ static int apply_text(struct settings *settings, const char *path, const char *t
 
 	int err = events_refuse_tabs(&reader.in);
 	if (!err)
-		err = read_stream(&reader);
+		err = events_read_document(&reader.in, read_document, &reader);
 	events_cleanup(&reader.in);
 
 	if (!err)

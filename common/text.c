@@ -150,3 +150,10 @@ void text_complain(const char *format, ...)
 	SCOPED(heap) char *message = text_escape(raw);
 	fprintf(stderr, "%s: %s\n", program_invocation_short_name, message);
 }
+
+void text_append(char **list, const char *separator, const char *item)
+{
+	SCOPED(heap) char *before = *list;
+
+	*list = before ? xasprintf("%s%s%s", before, separator, item) : xstrdup(item);
+}

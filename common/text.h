@@ -26,3 +26,6 @@ char *text_escape(const char *text);
 
 /* Writes "PROGRAM: message" to stderr as one escaped line. */
 void text_complain(const char *format, ...) PRINTF(1, 2);
+
+/* Adds @item to *list, which is on the heap or NULL. */
+void text_append(char **list, const char *separator, const char *item);

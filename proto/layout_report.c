@@ -29,7 +29,7 @@ struct layout_part layout_part_of(const Sheen__Layout *layout, size_t index)
 	return part;
 }
 
-bool layout_part_has_ost(const struct layout_part *part, size_t shard)
+static bool layout_part_has_ost(const struct layout_part *part, size_t shard)
 {
 	return part->component->indexes[shard] != UINT32_MAX;
 }

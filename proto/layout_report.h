@@ -14,7 +14,6 @@ struct layout_part {
 };
 
 struct layout_part layout_part_of(const Sheen__Layout *layout, size_t index);
-bool layout_part_has_ost(const struct layout_part *part, size_t shard);
 /* "copy", "overlay", "data" or "parity". */
 const char *layout_part_role(const struct layout_part *part, size_t shard);
 /* "current", "damaged", "rebuilding", "stale" or "lost". */

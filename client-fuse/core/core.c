@@ -1,7 +1,7 @@
 /* The life of a core and of its lanes. */
+#include "client-fuse/core/callbacks.h"
 #include "client-fuse/core/disk.h"
 #include "client-fuse/core/jobs.h"
-#include "client-fuse/core/lease.h"
 #include "client-fuse/core/locks.h"
 #include "client-fuse/core/quota.h"
 #include "client-fuse/core/session.h"
@@ -93,7 +93,7 @@ void core_open_lane(struct core *core)
 						       .key = core->config.key,
 						       .pool = core->config.pool,
 						       .owner = core,
-						       .serve = lease_serve,
+						       .serve = callbacks_serve,
 						       .closed = connection_closed });
 	lane->mds = lnet_peer_new(lane->net, &core->config.mds);
 	lane->keeper = lnet_peer_new(lane->net, &core->config.mds);

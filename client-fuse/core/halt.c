@@ -1,14 +1,14 @@
 #include "client-fuse/core/halt.h"
 
-#include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
+#include "client-fuse/core/recall.h"
 
 static MAY_WAIT int finish_writing(void *arg)
 {
 	CORE_ENTER(((struct node *)arg)->core);
 	SCOPED(node) struct node *node = arg;
 
-	lease_stop_writing(node);
+	recall_stop_writing(node);
 	return 0;
 }
 

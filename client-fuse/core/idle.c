@@ -1,6 +1,6 @@
 #include "client-fuse/core/idle.h"
 
-#include "client-fuse/core/lease.h"
+#include "client-fuse/core/recall.h"
 
 #define SHED_PER_TURN 64
 #define PROMISE_POLL (10 * MSEC)
@@ -27,7 +27,7 @@ static bool is_spent(const struct node *node)
 static MAY_WAIT void shed(struct node *node)
 {
 	node->handing_over = false;
-	lease_surrender(node_ref(node));
+	recall_surrender(node_ref(node));
 	if (node->references > 1 || node->attributes || node->readable.count || must_stay(node))
 		node_put(node);
 	else

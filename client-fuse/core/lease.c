@@ -4,17 +4,9 @@
 
 #include "client-fuse/core/cache.h"
 #include "client-fuse/core/flush.h"
-#include "client-fuse/core/halt.h"
-#include "client-fuse/core/idle.h"
-#include "client-fuse/core/locks.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/promise.h"
-#include "client-fuse/core/quota.h"
-#include "client-fuse/core/room.h"
 #include "client-fuse/core/session.h"
-#include "client-fuse/core/timings.h"
-#include "client-fuse/core/uses.h"
-#include "proto/change.h"
 
 #define INTRODUCTION_POLL (200 * USEC)
 
@@ -90,7 +82,7 @@ MAY_WAIT void lease_await_readers(struct node *node, struct range range)
 		waitq_wait(&node->changed, NEVER);
 }
 
-static void end_cover(struct node *node)
+void lease_end_cover(struct node *node)
 {
 	struct node *dir = node->cover;
 
@@ -105,7 +97,7 @@ static void take_ownership(struct node *node)
 	node->directory.leased = S_ISDIR(node->record->mode);
 	node->directory.complete |= node->directory.leased && !node->record->size;
 	node->was_covered = false;
-	end_cover(node);
+	lease_end_cover(node);
 }
 
 bool lease_accept(struct node *node, const Sheen__Grant *grant)
@@ -163,7 +155,7 @@ void lease_assume_birthright(struct node *node, bool write)
 void lease_drop(struct node *node)
 {
 	node->held = node->attributes = node->owned = node->was_covered = false;
-	end_cover(node);
+	lease_end_cover(node);
 	directory_forget_all(node);
 	ranges_cleanup(&node->readable);
 	ranges_cleanup(&node->writable);
@@ -204,266 +196,6 @@ MAY_WAIT void lease_drop_user_cache(struct node *node, bool attributes, struct r
 	monitor_leave(&core->monitor);
 	hooks->drop_data(hooks->owner, node->node.key, range);
 	monitor_enter(&core->monitor);
-}
-
-static bool is_pinned(const struct node *node, struct range range, bool writers_only)
-{
-	list_for_each(pin, &node->pins, struct pin, in_node)
-		if (range_overlaps(pin->range, range) && (pin->write || !writers_only))
-			return true;
-	return false;
-}
-
-static void move_range(struct ranges *from, struct ranges *to, struct range range)
-{
-	ranges_add_from(to, from, range);
-	ranges_remove(from, range);
-}
-
-static void give_up_names(struct node *dir, const Sheen__Recall *recall)
-{
-	for (size_t i = 0; i < recall->n_names; i++) {
-		ProtobufCBinaryData name = recall->names[i];
-
-		if (!recall->only_adding && !change_check_name(name))
-			promise_take_back(dir, name, promise_end(dir, name));
-		directory_forget(dir, name);
-	}
-	if (recall->all_names) {
-		directory_forget_all(dir);
-		promise_take_back_all(dir);
-	}
-}
-
-static MAY_WAIT void give_up(struct node *node, const Sheen__Recall *recall)
-{
-	struct range range = { recall->start, max_u64(recall->start, recall->end) };
-	struct range dropped = recall->keep_reading ? (struct range){ 0 } : range;
-
-	if (recall->attributes) {
-		node->attributes = false;
-		directory_forget_listing(node);
-	}
-
-	move_range(&node->writable, &node->recalled_writable, range);
-	move_range(&node->readable, &node->recalled_readable, dropped);
-
-	node->recalling = true;
-	give_up_names(node, recall);
-	while (is_pinned(node, range, recall->keep_reading))
-		waitq_wait(&node->changed, NEVER);
-	if (ranges_overlap(&node->recalled_writable, range))
-		flush_node(node);
-	cache_drop(node, dropped, false);
-	/* Or the next write would invalidate pages, and the kernel then ignore a smaller size. */
-	if (!node->readable.count)
-		node->user_read = false;
-	lease_drop_user_cache(node, recall->attributes, dropped);
-	ranges_remove(&node->recalled_writable, range);
-	ranges_remove(&node->recalled_readable, dropped);
-	if (recall->new_owner)
-		promise_outlast(node);
-	node->recalling = false;
-}
-
-static MAY_WAIT void give_up_unasked(struct node *node, bool only_writing)
-{
-	Sheen__Recall all = SHEEN__RECALL__INIT;
-
-	all.attributes = all.all_names = !only_writing;
-	all.keep_reading = only_writing;
-	all.end = RANGE_END;
-	while (node->recalling && core_pause(node->core, MSEC))
-		continue;
-	give_up(node, &all);
-}
-
-MAY_WAIT void lease_surrender(struct node *node)
-{
-	give_up_unasked(node, false);
-}
-
-MAY_WAIT void lease_stop_writing(struct node *node)
-{
-	give_up_unasked(node, true);
-}
-
-static MAY_WAIT int serve_recall(struct core *core, const Sheen__Recall *recall)
-{
-	CORE_ENTER(core);
-
-	if (recall->epoch != core->epoch || !recall->ino)
-		return -ESTALE;
-
-	SCOPED(node) struct node *node = node_get(core, recall->ino);
-
-	/* A slow recall is sent again. The copy may neither be answered first nor hold a credit. */
-	if (node->recalling && !recall->unlinked)
-		return -EAGAIN;
-	node->recalled = max_u64(node->recalled, recall->sequence);
-	node->registered = true;
-	if (recall->unlinked)
-		node_mark_unlinked(node);
-	else
-		give_up(node, recall);
-	/* What could not be flushed must not be taken for flushed. */
-	return core->stopping ? -ECANCELED : 0;
-}
-
-/* A repeat gets the same answer, or one that does no harm. */
-static void uncover(struct node *node, Sheen__UncoverReply *reply)
-{
-	reply->covered = node->was_covered;
-	node->held |= node->was_covered;
-	node->registered |= node->was_covered;
-	end_cover(node);
-}
-
-static bool any_is_open(const struct list *covered)
-{
-	list_for_each(node, covered, struct node, in_cover)
-		if (node->opens || node->unreported)
-			return true;
-	return false;
-}
-
-/* Each file stays covered until the user has dropped it, for a third client may be changing it. */
-static MAY_WAIT bool end_covers(struct list *covered)
-{
-	while (!list_empty(covered)) {
-		SCOPED(node)
-		struct node *node = node_ref(list_first(covered, struct node, in_cover));
-
-		lease_surrender(node);
-		if ((node->opens || node->unreported) && !node->held)
-			return false;
-		node->was_covered &= node->held;
-		end_cover(node);
-	}
-	return true;
-}
-
-/* Tells whether it could. */
-static MAY_WAIT bool yield(struct node *dir)
-{
-	struct directory *directory = &dir->directory;
-
-	if (any_is_open(&directory->visited) || any_is_open(&directory->unvisited))
-		return false;
-	lease_surrender(dir);
-	while (directory_covers_any(directory))
-		if (!end_covers(&directory->unvisited) || !end_covers(&directory->visited))
-			return false;
-	return true;
-}
-
-static MAY_WAIT int take_notice(struct lnet_request *request, Sheen__UncoverReply *uncovered,
-				Sheen__YieldReply *yielded)
-{
-	const Sheen__Notice *notice = request->in;
-	struct core *core = request->owner;
-
-	CORE_ENTER(core);
-	if (notice->epoch != core->epoch || !notice->ino)
-		return -ESTALE;
-
-	SCOPED(node) struct node *node = node_get(core, notice->ino);
-
-	node->recalled = max_u64(node->recalled, notice->sequence);
-	if (request->opcode == OP_UNCOVER) {
-		uncover(node, uncovered);
-		return 0;
-	}
-	if (request->opcode == OP_YIELD) {
-		yielded->busy = !yield(node);
-		return core->stopping ? -ECANCELED : 0;
-	}
-	bool was_owned = node->owned;
-
-	node->owned = false;
-	log_flush(core);
-	/* A core that is stopping frees idle nodes at once, and names with them. */
-	if (was_owned && notice->for_reader && !core->stopping)
-		directory_for_each_child(node, idle_hand_over);
-	return core->stopping ? -ECANCELED : 0;
-}
-
-static MAY_WAIT int serve_notice(struct lnet_request *request)
-{
-	Sheen__UncoverReply uncovered = SHEEN__UNCOVER_REPLY__INIT;
-	Sheen__Empty disowned = SHEEN__EMPTY__INIT;
-	Sheen__YieldReply yielded = SHEEN__YIELD_REPLY__INIT;
-	int err = take_notice(request, &uncovered, &yielded);
-
-	if (!err)
-		lnet_reply(request, request->opcode == OP_UNCOVER ? &uncovered.base
-				    : request->opcode == OP_YIELD ? &yielded.base
-								  : &disowned.base);
-	return err;
-}
-
-static Sheen__GlimpseReply glimpse(struct core *core, const Sheen__Glimpse *in, Sheen__Time *time)
-{
-	CORE_ENTER(core);
-	Sheen__GlimpseReply reply = SHEEN__GLIMPSE_REPLY__INIT;
-	const struct node *node = node_find(core, in->ino);
-
-	if (node && node_is_uncommitted(node)) {
-		*time = node->written_at;
-		reply.size = node->written_size;
-		reply.mtime = time;
-	}
-	reply.idle = !node || (node->record && !node->write_opens && list_empty(&node->pins));
-	return reply;
-}
-
-static MAY_WAIT void flush_for_mds(struct core *core)
-{
-	CORE_ENTER(core);
-
-	flush_all(core);
-}
-
-MAY_WAIT int lease_serve(struct lnet_request *request)
-{
-	if (request->opcode == OP_FLUSH) {
-		Sheen__Empty reply = SHEEN__EMPTY__INIT;
-
-		flush_for_mds(request->owner);
-		lnet_reply(request, &reply.base);
-		return 0;
-	}
-	if (request->opcode == OP_GLIMPSE) {
-		Sheen__Time time;
-		Sheen__GlimpseReply reply = glimpse(request->owner, request->in, &time);
-
-		lnet_reply(request, &reply.base);
-		return 0;
-	}
-	if (request->opcode == OP_UNCOVER || request->opcode == OP_DISOWN ||
-	    request->opcode == OP_YIELD)
-		return serve_notice(request);
-	if (request->opcode == OP_HALT)
-		return halt_serve(request);
-	if (request->opcode == OP_LOCK_NOTICE)
-		return locks_serve(request);
-	if (request->opcode == OP_GIVE_BACK)
-		return room_serve(request);
-	if (request->opcode == OP_IN_USE)
-		return uses_serve(request);
-	if (request->opcode == OP_END_ALLOWANCE)
-		return quota_serve(request);
-	if (request->opcode == OP_METRICS)
-		return timings_serve(request);
-	if (request->opcode != OP_RECALL)
-		return -EOPNOTSUPP;
-
-	Sheen__Empty reply = SHEEN__EMPTY__INIT;
-	int err = serve_recall(request->owner, request->in);
-
-	if (!err)
-		lnet_reply(request, &reply.base);
-	return err;
 }
 
 static uint64_t *pairs_of(const struct ranges *held, const struct ranges *recalled, size_t *count)

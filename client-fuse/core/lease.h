@@ -1,7 +1,6 @@
 /*
  * This client's side of the leases. Bytes are read or written only under a pin, and a pin is taken
- * only on a range that is held. A recall stops new pins at once, waits for the old ones, flushes,
- * and drops; whoever holds a pin therefore never waits for a lease.
+ * only on a range that is held. recall.h gives them up.
  */
 #pragma once
 
@@ -28,19 +27,13 @@ MAY_WAIT void lease_await_readers(struct node *node, struct range range);
 /* Tells whether the grant holds, or a recall has overtaken it. */
 bool lease_accept(struct node *node, const Sheen__Grant *grant);
 void lease_accept_cover(struct node *node, struct node *dir, const Sheen__Grant *grant);
+void lease_end_cover(struct node *node);
 /* What the maker of an inode has from its birth in the log. */
 void lease_assume_birthright(struct node *node, bool write);
 /* Forgets all that is held of a node, and what is cached under it. */
 void lease_drop(struct node *node);
-/* Gives up all that may be cached of an unused node, as if it had been recalled. */
-MAY_WAIT void lease_surrender(struct node *node);
-/* The same for just the right to write. */
-MAY_WAIT void lease_stop_writing(struct node *node);
 /* Has the core's user drop the attributes if so asked, and its bytes of @range. */
 MAY_WAIT void lease_drop_user_cache(struct node *node, bool attributes, struct range range);
-
-/* Answers the MDS's recalls, notices and glimpses. It enters the monitor itself. */
-MAY_WAIT int lease_serve(struct lnet_request *request);
 
 /* What to reclaim, for message_free; or NULL for nothing. */
 Sheen__Holding *lease_describe(const struct node *node);

@@ -5,6 +5,7 @@
 #include "client-fuse/core/idle.h"
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
+#include "client-fuse/core/recall.h"
 #include "client-fuse/core/rows.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/unborn.h"
@@ -194,7 +195,7 @@ static void expire_unlinked(void *arg)
 		if (clock_now() >= due && node->references == 1 && node->user_cached &&
 		    node->readable.count) {
 			/* A snapshot may bring the file back with other bytes. */
-			lease_surrender(node);
+			recall_surrender(node);
 			continue;
 		}
 		if (clock_now() >= due && node->references == 1) {

@@ -38,7 +38,7 @@ static void forget_paths(struct subject *subject)
 	subject->paths = NULL;
 }
 
-MAY_WAIT int subject_find_paths(struct subject *subject, struct mds *mds)
+static MAY_WAIT int subject_find_paths(struct subject *subject, struct mds *mds)
 {
 	const Sheen__Inode *record = subject->record;
 	int err = 0;

@@ -12,6 +12,7 @@
 
 struct reader {
 	struct events in;
+	struct policy *policy;
 	const char *key; /* whose value is being read */
 	struct error *error;
 };
@@ -396,7 +397,7 @@ static int read_spills(struct reader *reader, void *out)
 	return err;
 }
 
-static int read_stream(struct reader *reader, struct policy *policy)
+static int read_document(void *arg)
 {
 	static const struct key_reader keys[] = {
 		{ "rules", read_rules, 0 },
@@ -406,28 +407,20 @@ static int read_stream(struct reader *reader, struct policy *policy)
 		{ "rest", read_duration, offsetof(struct policy, rest) },
 		{ "at_once", read_at_once, offsetof(struct policy, at_once) },
 	};
-	unsigned documents = 0;
-	int err;
+	struct reader *reader = arg;
+	int err = advance(reader);
 
-	while (!(err = advance(reader)) && !events_at(&reader->in, YAML_STREAM_END_EVENT)) {
-		if (!events_at(&reader->in, YAML_DOCUMENT_START_EVENT))
-			continue;
-		if (documents++)
-			return refuse(reader, "a second document starts; remove the '---'");
-		if ((err = advance(reader)))
-			return err;
-		if (!events_at(&reader->in, YAML_MAPPING_START_EVENT))
-			return refuse(reader, "expected 'rules:' or 'spill:'");
-		if ((err = read_keys(reader, keys, ARRAY_SIZE(keys), policy)))
-			return err;
-	}
-	return err;
+	if (err)
+		return err;
+	if (!events_at(&reader->in, YAML_MAPPING_START_EVENT))
+		return refuse(reader, "expected 'rules:' or 'spill:'");
+	return read_keys(reader, keys, ARRAY_SIZE(keys), reader->policy);
 }
 
 int policy_parse(ProtobufCBinaryData text, struct policy **out, struct error *error)
 {
 	SCOPED(policy) struct policy *policy = xcalloc(1, sizeof(*policy));
-	struct reader reader = { .error = error };
+	struct reader reader = { .policy = policy, .error = error };
 
 	policy->references = 1;
 	policy->interval = 3600 * SEC;
@@ -442,7 +435,7 @@ int policy_parse(ProtobufCBinaryData text, struct policy **out, struct error *er
 	events_init(&reader.in, (const char *)text.data, text.len, error);
 	yaml_parser_set_encoding(&reader.in.parser, YAML_UTF8_ENCODING);
 
-	int err = read_stream(&reader, policy);
+	int err = events_read_document(&reader.in, read_document, &reader);
 
 	events_cleanup(&reader.in);
 	if (err)

@@ -69,7 +69,6 @@ struct subject {
 
 /* -ENOENT unless it is a regular file with a name. It leaves the cache of inodes alone. */
 MAY_WAIT int subject_read(struct subject *subject, struct mds *mds, uint64_t ino);
-MAY_WAIT int subject_find_paths(struct subject *subject, struct mds *mds);
 void subject_cleanup(struct subject *subject);
 
 /* From when the rule holds of the file, but for its names and its pool's fullness; or NEVER. */

@@ -60,6 +60,8 @@ struct site {
 
 /* All of the file or none: the error names the line. @site starts zeroed. */
 int site_read(struct site *site, const char *path, struct error *error);
+/* The last step of that. On failure *line is that of the entry. */
+int site_complete(struct site *site, size_t *line, struct error *error);
 /* Reads the file, and keeps the parts of @host in the order of their kinds. NULL is this host. */
 int site_load(struct site *site, const char *path, const char *host, struct error *error);
 /* In place of a file: the targets and clients that are mounted here. */

@@ -5,7 +5,6 @@
 #include "common/events.h"
 #include "common/file.h"
 #include "common/text.h"
-#include "lnet/key.h"
 #include "lnet/nid.h"
 #include "mds/store/store.h"
 #include "oss/format.h"
@@ -188,20 +187,13 @@ static const struct field fields[] = {
 	  .is_list = true },
 };
 
-static void append(char **list, const char *separator, const char *item)
-{
-	SCOPED(heap) char *before = *list;
-
-	*list = before ? xasprintf("%s%s%s", before, separator, item) : xstrdup(item);
-}
-
 static int refuse_key(struct reader *reader, unsigned place)
 {
 	SCOPED(heap) char *known = NULL;
 
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
 		if (fields[i].places & place)
-			append(&known, ", ", fields[i].name);
+			text_append(&known, ", ", fields[i].name);
 	return error_set(reader->error, -EINVAL, "unknown key '%.100s'; here there are %s",
 			 events_scalar(&reader->in), known);
 }
@@ -237,7 +229,7 @@ static int read_item(struct reader *reader, const struct field *field, char **va
 					 "'%s' has a line break or a control character; remove it",
 					 field->name);
 	tidy_value(item, field);
-	append(value, ",", item);
+	text_append(value, ",", item);
 	if (strlen(*value) > MAX_VALUE)
 		return error_set(reader->error, -EINVAL, "'%s' is longer than %d bytes; shorten it",
 				 field->name, MAX_VALUE);
@@ -395,7 +387,7 @@ static int read_setting(struct reader *reader, const char *section)
 		return error_set(reader->error, -EINVAL,
 				 "a setting here cannot hold a double quote; give it in %s",
 				 SETTINGS_DEFAULT_FILE);
-	append(&reader->site->settings, ",", option);
+	text_append(&reader->site->settings, ",", option);
 	return settings_assign(&trial, assignment, reader->error);
 }
 
@@ -418,138 +410,11 @@ static int read_settings(struct reader *reader)
 	return err;
 }
 
-static int read_stream(struct reader *reader)
+static int read_document(void *arg)
 {
-	for (unsigned documents = 0;;) {
-		int err = events_advance(&reader->in);
+	struct reader *reader = arg;
 
-		if (err || events_at(&reader->in, YAML_STREAM_END_EVENT))
-			return err;
-		if (!events_at(&reader->in, YAML_DOCUMENT_START_EVENT))
-			continue;
-		if (documents++)
-			return error_set(reader->error, -EINVAL,
-					 "a second document starts; remove the '---'");
-		err = events_advance(&reader->in);
-		if (!err)
-			err = read_fields(reader, IN_TOP, reader->site);
-		if (err)
-			return err;
-	}
-}
-
-static int join_nids(struct reader *reader, char **mgsnode)
-{
-	struct nid_list nids;
-
-	for (enum part_kind kind = PART_MDT; kind <= PART_STANDBY; kind++)
-		site_for_each(part, reader->site) {
-			if (part->kind != kind)
-				continue;
-			reader->in.line = part->line;
-			if (kind == PART_STANDBY && !reader->site->database)
-				return error_set(
-					reader->error, -EINVAL,
-					"a standby shares its metadata through PostgreSQL; "
-					"add 'database:'");
-			if (!part->nids)
-				part->nids = xasprintf("%s@tcp0", part->hosts);
-			append(mgsnode, ":", part->nids);
-			if (nid_list_parse(&nids, *mgsnode, reader->error))
-				return -EINVAL;
-		}
-	return 0;
-}
-
-static int fill_in(struct part *part, const struct site *site, const char *mgsnode,
-		   struct error *error)
-{
-	SCOPED(heap) char *own_options = part->options;
-	struct settings trial;
-	uint64_t index = 0;
-
-	if (part->index_text)
-		text_parse_number(part->index_text, &index);
-	part->index = (uint32_t)index;
-	part->fsname = xstrdup(site->fsname);
-	part->mgsnode = xstrdup(mgsnode);
-	part->key = site->key ? xstrdup(site->key) : key_default_path(site->fsname);
-	if (!part->mount && part->kind == PART_CLIENT)
-		part->mount = xasprintf("/%s", site->fsname);
-	else if (!part->mount)
-		part->mount = xasprintf("/srv/%s/%s%" PRIu32, site->fsname,
-					part->kind == PART_OST ? "ost" : "mdt", part->index);
-	if (part->kind == PART_OST && !part->domain)
-		part->domain = xstrdup(part->hosts);
-
-	part->options = xstrdup(site->settings ?: "defaults");
-	if (own_options)
-		append(&part->options, ",", own_options);
-	settings_defaults(&trial);
-	return site_apply_options(&trial, &part->key, own_options, error);
-}
-
-static bool overlap(const char *a, const char *b)
-{
-	return a && b && (files_is_within(a, b) || files_is_within(b, a));
-}
-
-static const char *shared_path(const struct part *part, const struct part *other)
-{
-	const char *paths[] = { part->device, part->directory, part->mount };
-
-	for (size_t i = 0; i < ARRAY_SIZE(paths); i++)
-		if (overlap(paths[i], other->device) || overlap(paths[i], other->directory) ||
-		    overlap(paths[i], other->mount))
-			return paths[i];
-	return NULL;
-}
-
-static int check_clashes(const struct part *part, const struct site *site, struct error *error)
-{
-	/* Stopping one that is served in place would unmount the disk that it lies on. */
-	if (overlap(part->mount, part->directory) || overlap(part->mount, part->device))
-		return error_set(error, -EINVAL,
-				 "the target would be mounted on %s, where it lies itself; give "
-				 "another 'mount:'",
-				 part->mount);
-	for (const struct part *other = site->parts; other < part; other++) {
-		if (part->kind == PART_OST && other->kind == PART_OST &&
-		    part->index == other->index)
-			return error_set(error, -EINVAL,
-					 "index %" PRIu32
-					 " is taken on line %zu; give each OST its own",
-					 part->index, other->line);
-		if ((part->kind == PART_CLIENT && other->kind == PART_CLIENT) ||
-		    strcasecmp(part->hosts, other->hosts) != 0 || !shared_path(part, other))
-			continue;
-		return error_set(error, -EINVAL,
-				 "%s is used by the entry on line %zu too; give each its own",
-				 shared_path(part, other), other->line);
-	}
-	return 0;
-}
-
-static int complete(struct reader *reader)
-{
-	SCOPED(heap) char *mgsnode = NULL;
-	struct site *site = reader->site;
-
-	reader->in.line = 1;
-	if (!site->fsname || !site_find(site, PART_MDT))
-		return error_set(reader->error, -EINVAL, "the file has no '%s:'; add it",
-				 site->fsname ? "mds" : "fsname");
-	int err = join_nids(reader, &mgsnode);
-
-	for (size_t i = 0; !err && i < site->count; i++) {
-		struct part *part = &site->parts[i];
-
-		reader->in.line = part->line;
-		err = fill_in(part, site, mgsnode, reader->error);
-		if (!err)
-			err = check_clashes(part, site, reader->error);
-	}
-	return err;
+	return events_advance(&reader->in) ?: read_fields(reader, IN_TOP, reader->site);
 }
 
 int site_read(struct site *site, const char *path, struct error *error)
@@ -570,9 +435,9 @@ int site_read(struct site *site, const char *path, struct error *error)
 	events_init(&reader.in, text, size, error);
 	err = events_refuse_tabs(&reader.in);
 	if (!err)
-		err = read_stream(&reader);
+		err = events_read_document(&reader.in, read_document, &reader);
 	if (!err)
-		err = complete(&reader);
+		err = site_complete(site, &reader.in.line, error);
 	events_cleanup(&reader.in);
 	return err ? error_set(error, err, "%s, line %zu: %s", path, reader.in.line, error->text)
 		   : 0;
