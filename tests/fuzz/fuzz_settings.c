@@ -15,7 +15,7 @@ static char *path;
 static void prepare(void)
 {
 	static const char *const seeds[] = {
-#define X(section, key, type, preset, least, most, help)                                           \
+#define X(section, key, type, scope, preset, least, most, help)                                    \
 #section ":\n  " #key ": " most "\n", #section "." #key "=" preset,
 		SETTINGS(X)
 #undef X
@@ -35,7 +35,9 @@ static void prepare(void)
 static bool are_equal(const struct settings *a, const struct settings *b)
 {
 #define X(section, key, ...)                                                                       \
-	!memcmp(&a->section##_##key, &b->section##_##key, sizeof(a->section##_##key)) &&
+	!memcmp((const char *)a + offsetof(struct settings, section##_##key),                      \
+		(const char *)b + offsetof(struct settings, section##_##key),                      \
+		sizeof(a->section##_##key)) &&
 	return SETTINGS(X) true;
 #undef X
 }
