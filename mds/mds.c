@@ -162,7 +162,7 @@ static void tick(struct mds *mds, uint64_t unused)
 /* A backup does not know who has mounted since, so every lease is given the time to lapse. */
 static MAY_WAIT void outlast_forgotten_clients(struct mds *mds)
 {
-	uint64_t timeout = mds->settings->mds_client_timeout;
+	uint64_t timeout = max_u64(mds->settings->mds_client_timeout, mds->super->lease_time);
 
 	log_info("restored from a backup; waiting until earlier clients trust no cache");
 	if (!mds_pause(mds, timeout + timeout / 64))

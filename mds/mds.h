@@ -62,7 +62,8 @@ struct mds {
 	struct tree sessions;
 	uint32_t session_count, absent_sessions;
 	bool recovering;
-	uint64_t evicted_at; /* the last time that anybody was, or 0 */
+	uint64_t evicted_at;	  /* the last time that anybody was, or 0 */
+	uint64_t long_leases_end; /* those of an earlier start with a longer timeout, or 0 */
 	/* See session_note_request. */
 	uint64_t last_renewal, request_due, reachable_since;
 

@@ -138,7 +138,7 @@ MAY_WAIT int mds_mount(struct txn *txn, const void *message)
 	reply.ticket = ticket;
 	reply.epoch = mds->epoch;
 	reply.caps_stamp = fair_caps_stamp(mds, who);
-	reply.timeout = mds->settings->mds_client_timeout;
+	reply.timeout = session_promise_timeout(mds);
 	reply.grain = policy_grain(mds);
 	reply.fs_uuid = mds->label->uuid;
 	txn_reply(txn, &reply.base);
@@ -197,7 +197,7 @@ MAY_WAIT int mds_reclaim(struct txn *txn, const void *message)
 	if (in->last && txn->context->epoch == mds->epoch)
 		session_reclaimed(mds, txn->session);
 	reply.epoch = mds->epoch;
-	reply.timeout = mds->settings->mds_client_timeout;
+	reply.timeout = session_promise_timeout(mds);
 	txn_reply(txn, &reply.base);
 	txn_await_journal(txn);
 	return 0;

@@ -235,13 +235,29 @@ void session_note_request(struct mds *mds, enum opcode opcode)
 	mds->request_due = now + max_u64(timeout / 2, clients_live ? 0 : HEARTBEATS);
 }
 
+uint64_t session_promise_timeout(struct mds *mds)
+{
+	uint64_t timeout = mds->settings->mds_client_timeout;
+
+	if (mds->super->lease_time < timeout) {
+		mds->super->lease_time = timeout;
+		mds_save_superblock(mds);
+	}
+	return timeout;
+}
+
 /* The margin allows for clocks that run at different rates. */
+static uint64_t with_margin(uint64_t timeout)
+{
+	return timeout + timeout / 64;
+}
+
 static uint64_t lapses_at(const struct mds *mds, const struct session *session, uint64_t since)
 {
 	uint64_t now = clock_now(), timeout = mds->settings->mds_client_timeout;
 
 	since = max_u64(since, now > mds->request_due ? now : mds->reachable_since);
-	return max_u64(session->heard, since) + timeout + timeout / 64;
+	return max_u64(max_u64(session->heard, since) + with_margin(timeout), mds->long_leases_end);
 }
 
 MAY_WAIT int session_call(struct mds *mds, struct session *session, struct lnet_call *call)
@@ -277,6 +293,11 @@ void session_tick(struct mds *mds)
 	uint64_t now = clock_now(), patience = PATIENCE * mds->settings->mds_client_timeout;
 	struct session *session;
 
+	if (mds->long_leases_end && now > mds->long_leases_end) {
+		mds->long_leases_end = 0;
+		mds->super->lease_time = mds->settings->mds_client_timeout;
+		mds_save_superblock(mds);
+	}
 	for (uint64_t id = 0; (session = first_from(mds, id + 1));) {
 		id = session->node.key;
 		if (now > session->heard + patience && now >= lapses_at(mds, session, 0))
@@ -303,6 +324,8 @@ MAY_WAIT int session_load(struct mds *mds)
 	/* The last of them may have been just before this start. */
 	mds->evicted_at = mds->super->n_evicted ? clock_now() : 0;
 	mds->last_renewal = clock_now();
+	if (mds->super->lease_time > mds->settings->mds_client_timeout)
+		mds->long_leases_end = clock_now() + with_margin(mds->super->lease_time);
 	return answers_load(mds);
 }
 

@@ -41,6 +41,9 @@ void session_heard(struct session *session, struct lnet_conn *conn, bool prefer)
  */
 void session_note_request(struct mds *mds, enum opcode opcode);
 
+/* The timeout to tell a client, in a reply that awaits the journal. */
+uint64_t session_promise_timeout(struct mds *mds);
+
 /* The session of a mount, made if this is not a repeat. It touches none of another @key. */
 struct session *session_begin(struct mds *mds, const Sheen__Mount *in, uint64_t key);
 void session_reclaimed(struct mds *mds, struct session *session);
