@@ -2,6 +2,7 @@
 
 #include "lnet/follower.h"
 #include "mds/audit.h"
+#include "mds/web/web.h"
 
 struct params {
 	Sheen__Params *kept;
@@ -84,7 +85,9 @@ static int check_change(const char *name, const char *value, bool *named, struct
 	if (named[index])
 		return error_set(error, -EINVAL, "%s is named twice; keep one", name);
 	named[index] = true;
-	return value ? settings_set(&trial, index, value, error) : 0;
+	if (!value)
+		return 0;
+	return settings_set(&trial, index, value, error) ?: web_check_setting(index, value, error);
 }
 
 MAY_WAIT int mds_set_params(struct txn *txn, const void *message)

@@ -3,15 +3,18 @@
 #include <sys/stat.h>
 
 #include "mds/dir.h"
+#include "mds/inode.h"
 #include "mds/map.h"
-#include "mds/txn.h"
 #include "mds/volume/volumes.h"
 #include "mds/web/api.h"
 #include "proto/layout_report.h"
 #include "proto/mount.h"
 #include "proto/protection.h"
 
-/* Follows no link, and no "..". Sets *ino to 0 if a name is absent. */
+/*
+ * Follows no link, and no "..". Sets *ino to 0 if a name is absent. It recalls nothing, since that
+ * would evict a client that is silent.
+ */
 static MAY_WAIT int walk(struct mds *mds, const char *path, uint64_t *ino)
 {
 	int err = 0;
@@ -25,8 +28,6 @@ static MAY_WAIT int walk(struct mds *mds, const char *path, uint64_t *ino)
 		path += name.len;
 		err = visit_begin(&visit, mds, *ino);
 		if (!err)
-			err = lease_disown(mds, *ino, NULL);
-		if (!err)
 			err = dir_find(mds, *ino, name, ino);
 	}
 	return err;
@@ -36,18 +37,16 @@ static MAY_WAIT int walk(struct mds *mds, const char *path, uint64_t *ino)
 static MAY_WAIT int find(struct mds *mds, const char *path, Sheen__Inode **copy)
 {
 	SCOPED(visit) struct visit visit = { 0 };
-	struct txn txn = { .mds = mds };
-	struct inode *inode;
+	SCOPED(pin) struct pin pin = { 0 };
 	uint64_t ino;
 	int err = walk(mds, path, &ino);
 
 	if (!err)
 		err = ino ? visit_begin(&visit, mds, ino) : -ENOENT;
 	if (!err)
-		err = txn_pin(&txn, ino, &inode);
+		err = pin_inode(&pin, mds, ino);
 	if (!err)
-		*copy = message_copy(&inode->record->base);
-	txn_release(&txn);
+		*copy = message_copy(&pin.inode->record->base);
 	return err;
 }
 

@@ -60,7 +60,8 @@ static void check_mds(struct problems *problems, const Sheen__StatusReply *statu
 		add(problems, true, xstrdup("The MDT is nearly full"),
 		    "Remove files or snapshots, lower mds.audit_size, or enlarge its disk.");
 	if (!status->map->n_targets)
-		add(problems, true, xstrdup("There is no OST"), "Make one with mkfs.sheen.");
+		add(problems, true, xstrdup("There is no OST"),
+		    "Run 'sheen up --format' on a host that has one.");
 }
 
 static void check_ost(struct problems *problems, const struct target_overview *target)

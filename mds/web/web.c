@@ -61,23 +61,43 @@ static int listen_at(union address *address, int *out)
 	return 0;
 }
 
+static int parse_address(const char *wanted, struct nid *nid, struct error *error)
+{
+	const char *port = strrchr(wanted, ':');
+	SCOPED(heap) char *text = xasprintf("%s@tcp0", wanted);
+
+	if (port && !strchr(port, ']') && nid_parse(nid, text, NULL) == 0)
+		return 0;
+	return error_set(error, -EINVAL, "web.listen is '%.100s'; write HOST:PORT, as in %s",
+			 wanted, settings_table[SETTING_web_listen].preset);
+}
+
+int web_check_setting(int index, const char *value, struct error *error)
+{
+	bool is_path = index == SETTING_web_certificate || index == SETTING_web_private_key;
+	struct nid nid;
+
+	if (*value && index == SETTING_web_listen)
+		return parse_address(value, &nid, error);
+	if (*value && is_path && *value != '/')
+		return error_set(
+			error, -EINVAL,
+			"web.%s is a file on the MDS's host; give a path that starts with /",
+			settings_table[index].key);
+	return 0;
+}
+
 /* Sets the host and the port of @nid to those by which it is reached. */
 static MAY_WAIT int open_port(const char *wanted, struct nid *nid, bool *is_local, int *fd,
 			      struct error *error)
 {
-	const char *preset = settings_table[settings_find_name("web.listen", NULL)].preset;
-	const char *port = strrchr(wanted, ':');
-	SCOPED(heap) char *text = xasprintf("%s@tcp0", wanted);
+	const char *preset = settings_table[SETTING_web_listen].preset;
 	struct address_list addresses;
 	union address *address = addresses.at;
+	int err = parse_address(wanted, nid, error);
 
-	if (!port || strchr(port, ']') || nid_parse(nid, text, NULL))
-		return error_set(error, -EINVAL,
-				 "web.listen is '%.100s'; write HOST:PORT, as in %s", wanted,
-				 preset);
-
-	int err = address_resolve(nid, &addresses, error);
-
+	if (!err)
+		err = address_resolve(nid, &addresses, error);
 	if (err)
 		return err;
 	err = listen_at(address, fd);

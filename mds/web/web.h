@@ -12,4 +12,7 @@ void web_start(struct mds *mds);
 MAY_WAIT void web_close(struct mds *mds);
 MAY_WAIT void web_free(struct mds *mds);
 
+/* What can be told of a setting's value without using it. */
+int web_check_setting(int index, const char *value, struct error *error);
+
 service_handler mds_web_access;

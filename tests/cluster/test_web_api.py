@@ -1,6 +1,7 @@
 """What the REST API says, against what the commands say and what was done."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -116,6 +117,7 @@ def test_a_path_that_names_no_file_is_refused(shared_cluster, dirs):
     web, here = Web(shared_cluster), dirs[0].relative_to(shared_cluster.mnt)
     write_synced(dirs[0] / "file", b"x")
     (dirs[0] / "link").symlink_to(".")
+    run("sync", dirs[0])
     assert web.api("layout", path=f"{here}//file")["size"] == 1
     for path in ("absent", "file/below", "link/file", "../..", 300 * "a"):
         assert "no such file" in web.api("layout", 404, path=f"{here}/{path}")["error"]
@@ -125,8 +127,25 @@ def test_a_path_that_names_no_file_is_refused(shared_cluster, dirs):
     assert "'path'" in web.api("layout", 400)["error"]
 
 
+def test_the_api_leaves_a_frozen_client_alone(make_cluster):
+    cluster = make_cluster(osts=1, clients=1)
+    web = Web(cluster)
+    sheen("volume", "create", cluster.mnt / "volume", "--size", "1G")
+    (cluster.mnt / "volume/own").mkdir()
+    write_synced(cluster.mnt / "volume/own/file", b"x")
+    os.kill(cluster.pid("client1"), signal.SIGSTOP)
+    try:
+        assert web.api("layout", path="/volume/own/file")["size"] == 1
+        for page in ("status", "jobs", "clients", "volumes", "quotas", "params"):
+            web.api(page)
+    finally:
+        os.kill(cluster.pid("client1"), signal.SIGCONT)
+    assert "evicting" not in cluster.log("mds")
+
+
 def test_the_manuals_example_runs(shared_cluster):
-    commands = documented("api.md", "sh").replace("/scratch", str(shared_cluster.mnt))
+    commands = documented("api.md", "sh").replace(
+        "--mgsnode mds1@tcp0 --key /etc/sheen/scratch.key", " ".join(shared_cluster.admin_flags()))
     output = run("sh", "-ec", commands.replace("127.0.0.1:7987", Web(shared_cluster).host)).stdout
     assert '"fsname":"sheen"' in output
 
