@@ -22,7 +22,7 @@ struct tally {
 	size_t unheard;	 /* since the MDS started, though they are taken to be up */
 	size_t sound;	 /* that are up, and stay */
 	size_t failing;	 /* those too that were drained for it, until they are taken out */
-	size_t draining; /* for that cause */
+	size_t draining; /* for that cause, and not held up */
 	double spare;	 /* bytes, once the drains that are under way have ended */
 };
 
@@ -38,7 +38,7 @@ static void add_to_tally(struct tally *tally, const struct ost *ost)
 	bool moving = ost_is_departing(ost) && target->departure != DEPARTURE(DONE);
 
 	tally->failing += drained || ost_is_failing(ost);
-	tally->draining += drained && moving;
+	tally->draining += drained && moving && !ost->upkeep.stuck;
 	if (moving)
 		tally->spare -= (double)target->space->used_bytes;
 	tally->unheard += ost_is_up(ost) && !ost->has_reported;

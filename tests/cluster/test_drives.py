@@ -108,6 +108,20 @@ def test_a_failing_drive_is_drained_unless_an_administrator_says_no(make_cluster
 
 
 @pytest.mark.tcp_only
+def test_a_drain_that_damage_holds_up_delays_no_other_and_ends_with_those_files(make_cluster, rng):
+    cluster = make_cluster(osts=4, settings=DRAINING)
+    sheen("setstripe", "-i", 0, cluster.mnt / "damaged")
+    flip_bit_of(write_random(cluster.mnt / "damaged", 64 * KIB, rng)[:64], cluster.dir / "ost0")
+    cluster.restart("oss0", FAILING)
+    await_advice(cluster, 0, "held up")
+    cluster.restart("oss1", FAILING)
+    await_advice(cluster, 1, "it is drained")
+    assert sheen("find", cluster.mnt, "--ost", 0).split() == [str(cluster.mnt / "damaged")]
+    (cluster.mnt / "damaged").unlink()
+    await_advice(cluster, 0, "it is drained")
+
+
+@pytest.mark.tcp_only
 def test_drives_that_fail_together_leave_the_file_system_in_service(make_cluster, rng):
     cluster = make_cluster(osts=4, clients=1)
     for name in "oss0", "oss1", "oss2":
