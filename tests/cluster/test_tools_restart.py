@@ -155,6 +155,23 @@ def test_a_dead_mount_covers_its_point_while_the_mds_is_away(site, then):
         assert mnt not in mounts() and not os.listdir(mnt)
 
 
+def test_nothing_lands_on_the_local_disk_while_a_client_cannot_start(site):
+    site.start_mds()
+    (config := site.dir / "client.yaml").touch()
+    mnt, _ = site.mount(site.source, "mnt", "restart", f"config={config}")
+    config.write_text("mistake:")
+    os.kill(daemon_of(mnt), signal.SIGKILL)
+    wait_for(lambda: logged(mnt, "cannot start the daemon"), "a try")
+    assert mnt not in mounts()
+    with fails_with(errno.EPERM):
+        (mnt / "stray").touch()
+    config.write_text("")
+    wait_for(lambda: logged(mnt, "runs again"), "the client")
+    (mnt / "file").touch()
+    run("umount.sheen", mnt)
+    mnt.rmdir()
+
+
 def test_umount_wins_at_any_moment_after_a_crash(site, rng):
     site.start_mds()
     run(*site.ost, site.dir / "ost")

@@ -6,8 +6,12 @@
  * has decided to, whether it was told to stop or could not go on safely, and the keeper ends too.
  *
  * A target stays mounted meanwhile, and is served again in place. A client's dead mount stays until
- * its MDS answers, so that calls fail and do not land in the directory beneath.
+ * its MDS answers, so that calls fail and do not land in the directory beneath. From then until
+ * the new one is mounted, that directory is immutable, if the keeper may make it so.
  */
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -34,7 +38,22 @@ struct keeper {
 	bool is_bare; /* it has taken the dead client off the point */
 	int ending;   /* the signal that has told it to end, or 0 */
 	uint64_t pause;
+	int beneath; /* the directory that a client's mount covers, or -1 */
+	bool is_sealed;
 };
+
+/* A directory that was immutable already stays so. */
+static void seal_point(struct keeper *keeper, bool sealed)
+{
+	int flags;
+
+	if (sealed == keeper->is_sealed || ioctl(keeper->beneath, FS_IOC_GETFLAGS, &flags) ||
+	    sealed == !!(flags & FS_IMMUTABLE_FL))
+		return;
+	flags ^= FS_IMMUTABLE_FL;
+	if (ioctl(keeper->beneath, FS_IOC_SETFLAGS, &flags) == 0)
+		keeper->is_sealed = sealed;
+}
 
 static sigset_t awaited_signals(void)
 {
@@ -185,8 +204,10 @@ static int clear_point(struct keeper *keeper, struct error *error)
 
 	if (!err && !is_wanted(keeper))
 		err = error_set(error, -EALREADY, "someone else has taken the dead mount off");
-	if (!err)
-		err = mounts_unmount(request->point, MNT_DETACH, error);
+	if (err)
+		return err;
+	seal_point(keeper, true);
+	err = mounts_unmount(request->point, MNT_DETACH, error);
 	if (err)
 		return err;
 	if (!request->no_utab)
@@ -208,11 +229,13 @@ static int start_again(struct keeper *keeper, struct error *error)
 	else
 		add_mount(&mount, request, request->point, "norestart");
 	err = run(keeper, &mount, error);
-	if (err)
+	if (err) {
 		kill_descendants();
-	else
-		keeper->is_bare = false;
-	return err;
+		return err;
+	}
+	keeper->is_bare = false;
+	seal_point(keeper, false);
+	return 0;
 }
 
 /* Whether a daemon runs again. */
@@ -289,11 +312,16 @@ int mount_and_keep(const struct request *request, bool is_client, struct error *
 		err = request_settings(request, &options.settings, error);
 	if (!err)
 		err = become_keeper(&options, error);
+	keeper.beneath = !err && is_client && !mounts_has_client(request->point)
+				 ? open(request->point, O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+				 : -1;
 	if (!err)
 		err = start_first(&keeper, error);
 	if (!err)
 		err = daemon_ready(&options, error);
 	while (!err && watch(&keeper) && revive(&keeper))
 		continue;
+	seal_point(&keeper, false);
+	fd_cleanup(&keeper.beneath);
 	return err;
 }
