@@ -183,7 +183,12 @@ int settings_assign(struct settings *settings, const char *assignment, struct er
 {
 	SCOPED(heap) char *copy = xstrdup(assignment);
 	char *value = copy;
-	int index = settings_find_name(strsep(&value, "="), error);
+	char *name = strsep(&value, "=");
+	bool yields = *name && name[strlen(name) - 1] == '?';
+
+	name[strlen(name) - yields] = '\0';
+
+	int index = settings_find_name(name, error);
 
 	if (index < 0)
 		return index;
@@ -193,7 +198,7 @@ int settings_assign(struct settings *settings, const char *assignment, struct er
 
 	int err = settings_set(settings, index, value, error);
 
-	settings->pinned[index] |= !err;
+	settings->pinned[index] |= !err && !yields;
 	return err;
 }
 

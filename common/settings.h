@@ -168,7 +168,7 @@ void settings_defaults(struct settings *settings);
  */
 int settings_load(struct settings *settings, const char *path, struct error *error);
 
-/* Applies "section.key=value". -ENOENT means that there is no such setting. */
+/* Applies "section.key=value", and pins it unless "?=" is written. -ENOENT: no such setting. */
 int settings_assign(struct settings *settings, const char *assignment, struct error *error);
 
 /* The table of docs/settings.md. */

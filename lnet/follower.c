@@ -1,11 +1,15 @@
 #include "lnet/follower.h"
 
+#include <unistd.h>
+
 #include "common/log.h"
 #include "common/loop.h"
 #include "common/record.h"
 
 /* A daemon that starts while its MDS is silent waits this part of net.timeout for the settings. */
 #define FETCH_SHARE 5
+/* Those of the MDS are odd, or 0. */
+#define NO_STAMP 2
 
 bool follower_reads(const char *daemon, int index)
 {
@@ -20,6 +24,15 @@ void follower_init(struct follower *follower, struct settings *settings, const c
 	*follower = (struct follower){ settings, *settings, daemon, 0 };
 }
 
+/* One value is kept for all hosts, and a daemon that cannot have its buffers does not start. */
+static bool outgrows_host(const struct settings *settings, int index)
+{
+	uint64_t most = (uint64_t)sysconf(_SC_PHYS_PAGES) / 2 * (uint64_t)getpagesize();
+
+	return (index == SETTING_client_cache_size && settings->client_cache_size > most) ||
+	       (index == SETTING_oss_buffer_size && settings->oss_buffer_size > most);
+}
+
 /* What another release has kept may be unknown here, or out of range. */
 static struct settings wanted_by(const struct follower *follower, const Sheen__Params *params)
 {
@@ -31,10 +44,18 @@ static struct settings wanted_by(const struct follower *follower, const Sheen__P
 		int index = settings_find_name(param->name, NULL);
 
 		if (index < 0 || settings_table[index].scope == SETTING_HOST ||
-		    wanted.pinned[index] || !follower_reads(follower->daemon, index))
+		    !follower_reads(follower->daemon, index))
 			continue;
-		if (settings_set(&wanted, index, param->value, &error))
+		if (wanted.pinned[index]) {
+			log_info("%s from the MDS loses to this daemon's own option", param->name);
+		} else if (settings_set(&wanted, index, param->value, &error)) {
 			log_warning("a setting from the MDS is left out: %s", error.text);
+		} else if (outgrows_host(&wanted, index)) {
+			log_warning("%s from the MDS is left out: it is over half of this host's "
+				    "memory",
+				    param->name);
+			settings_adopt(&wanted, &follower->own, index, false);
+		}
 	}
 	return wanted;
 }
@@ -45,7 +66,8 @@ void follower_begin(struct follower *follower, const Sheen__Params *params)
 
 	for (int i = 0; i < SETTING_COUNT; i++)
 		settings_adopt(follower->settings, &wanted, i, false);
-	follower->stamp = params->stamp;
+	/* So that it hears them again once it has a log, to say there what it leaves out. */
+	follower->stamp = params->stamp ? NO_STAMP : 0;
 }
 
 void follower_hear(struct follower *follower, const Sheen__Params *params)

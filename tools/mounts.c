@@ -46,6 +46,7 @@ static void describe(struct mount_info *info, struct libmnt_fs *fs)
 	const char *attributes = mnt_fs_get_attributes(fs);
 	const char *daemon = attributes ? strstr(attributes, DAEMON_ATTRIBUTE) : NULL;
 
+	info->is_read_only = mnt_fs_match_options(fs, "ro");
 	snprintf(info->point, sizeof(info->point), "%s", mnt_fs_get_target(fs));
 	snprintf(info->source, sizeof(info->source), "%s", mnt_fs_get_source(fs) ?: "");
 	info->is_client = mnt_fs_match_fstype(fs, MOUNT_TYPE);

@@ -12,8 +12,9 @@
 
 struct mount_info {
 	char point[PATH_MAX], source[PATH_MAX];
-	bool is_point;	 /* the path asked about is the mount point itself */
-	bool is_client;	 /* a Sheen client */
+	bool is_point;	/* the path asked about is the mount point itself */
+	bool is_client; /* a Sheen client */
+	bool is_read_only;
 	bool has_failed; /* its file system has shut down, as XFS does when its drive dies */
 	pid_t daemon;	 /* as given to mounts_record, or 0 */
 };

@@ -156,22 +156,34 @@ int process_find_holder(struct process *process, const char *dir, struct error *
 			 dir);
 }
 
-struct process process_find_server(const char *point)
+static struct process find_here(const char *program, const char *point)
 {
 	SCOPED(heap) pid_t *pids = process_list();
 
 	for (const pid_t *pid = pids; *pid; pid++) {
 		SCOPED(heap) char *name = process_status(*pid, "Name");
 
-		if (strcmp(name, "sheen-oss") != 0 && strcmp(name, "sheen-mds") != 0)
+		if (strcmp(name, program) != 0)
 			continue;
-		struct process server = process_find(*pid, name, point);
+		struct process daemon = process_find(*pid, name, point);
 
-		if (server.pid && process_shares_our_mounts(*pid))
-			return server;
-		process_cleanup(&server);
+		if (daemon.pid && process_shares_our_mounts(*pid))
+			return daemon;
+		process_cleanup(&daemon);
 	}
 	return (struct process){ 0 };
+}
+
+struct process process_find_server(const char *point)
+{
+	struct process server = find_here("sheen-oss", point);
+
+	return server.pid ? server : find_here("sheen-mds", point);
+}
+
+struct process process_find_client(const char *point)
+{
+	return find_here("mount.sheen", point);
 }
 
 bool process_is_dying(const struct process *process)

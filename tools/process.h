@@ -17,6 +17,8 @@ struct process {
 int process_find_holder(struct process *process, const char *dir, struct error *error);
 /* The server that was started here on @point, for when its lock cannot be read. */
 struct process process_find_server(const char *point);
+/* Likewise a client's daemon, which outlives its mount while it has writes to deliver. */
+struct process process_find_client(const char *point);
 /* @pid, if it runs @program and, unless that is NULL, has @argument. */
 struct process process_find(pid_t pid, const char *program, const char *argument);
 void process_cleanup(struct process *process);

@@ -5,6 +5,7 @@ import mmap
 import os
 import shutil
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -43,7 +44,10 @@ def test_bulk_data_moves_by_rdma_from_memory_registered_once(make_cluster, rng):
 
     # siw's own sockets belong to the kernel, so they show no process.
     sockets = run("ss", "--all", "--tcp", "--numeric", "--processes").stdout
-    assert not any(f"pid={pid}," in sockets for pid in cluster.running.values())
+    ours = [line for line in sockets.splitlines()
+            if any(f"pid={pid}," in line for pid in cluster.running.values())]
+    dashboard = urlsplit(sheen("dashboard", cluster.mnt)).netloc
+    assert [line.split()[3] for line in ours] == [dashboard]
 
 
 def test_a_local_cluster_needs_no_root(tmp_path, rng):

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -35,7 +36,9 @@ def failures(report):
 
 
 def server_processes():
-    return set(run("pgrep", "^sheen-(mds|oss)$").stdout.split())
+    """Those on the hosts, and not those of a cluster that other tests share."""
+    return set(run("pgrep", "^sheen-(mds|oss)$").stdout.split()) - set(
+        run("pgrep", "--ns", os.getpid(), "--nslist", "mnt", ".").stdout.split())
 
 
 def contents(name):

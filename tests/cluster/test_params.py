@@ -1,6 +1,8 @@
 """Settings that the MDS keeps: sheen param."""
 
 import contextlib
+import os
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -92,6 +94,32 @@ def test_a_kept_setting_applies_at_the_start_and_loses_to_a_mount_option(tmp_pat
     sheen("param", "set", f"--mgsnode={made.nid}", f"--key={made.key}", "client.loops=5")
     assert loops("second") == before + 3
     assert loops("third", "client.loops=3") == before + 1
+    assert loops("fourth", "client.loops?=3") == before + 3
+
+
+def test_a_size_that_a_host_cannot_give_does_not_keep_its_daemons_down(make_cluster):
+    cluster = make_cluster(osts=1, clients=1, settings=PROMPT)
+    admin = cluster.admin_flags()
+    cluster.stop("client1")
+    sheen("param", "set", *admin, "client.cache_size=1T")
+    cluster.start("client1")
+    write_synced(cluster.mnt / "file", b"x")
+    wait_for(lambda: "cache_size from the MDS is left out" in cluster.log("client1"), "a warning")
+
+
+def test_a_shorter_timeout_does_not_cut_short_the_leases_given_before(make_hosted_cluster):
+    cluster = make_hosted_cluster(osts=1, clients=2, settings={"mds.client_timeout": "5s"})
+    write_synced(cluster.mnt / "file", b"old")
+    cluster.administer("param set", "mds.client_timeout=1s")
+    with ThreadPoolExecutor() as pool, open(cluster.mnt2 / "file", "rb", 0) as file:
+        assert file.read() == b"old"
+        with cluster.partition(["client2"], ["mds"]):
+            cluster.restart("mds")
+            write_synced(cluster.mnt / "file", b"new")
+            reading = pool.submit(os.pread, file.fileno(), 3, 0)
+            # Long enough for a cache to answer.
+            wait([reading], timeout=0.5)
+        assert reading.result() == b"new"
 
 
 def test_a_mistake_changes_nothing(shared_cluster):
@@ -104,6 +132,8 @@ def test_a_mistake_changes_nothing(shared_cluster):
         ("net.listen=127.0.0.1@tcp0", "belongs to each host"),
         ("debug.faults=mds_before_commit=crash", "belongs to each host"),
         ("log.level=debug", "named twice"),
+        ("web.listen=7987", "HOST:PORT"),
+        ("web.certificate=mds.crt", "starts with /"),
         ("web.listen=" + 600 * "a", "511"),
     ]:
         assert why in refusal("sheen", "param", "set", shared_cluster.mnt, "log.level=error", wrong)

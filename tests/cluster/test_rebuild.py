@@ -303,8 +303,7 @@ def test_a_rebuild_shows_its_progress_puts_the_weakest_first_and_outlasts_restar
     for name in ("mds", *cluster.osses):
         cluster.kill(name)
         cluster.start(name)
-    await_protection(cluster)
-    assert status(cluster)["healthy"]
+    wait_for(lambda: status(cluster)["healthy"], "the search and the rebuild to end")
     assert all(len(set(osts_of(path)) - {0}) == components(path)[0]["copies"] for path in files)
     assert_sound(cluster)
     cluster.stop("oss1")

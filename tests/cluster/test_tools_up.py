@@ -9,7 +9,8 @@ import socket
 
 import pytest
 
-from support import MIB, ROOT, assert_holds, mounts, refusal, run, sheen, wait_for, write_random
+from support import (MIB, ROOT, assert_holds, mounts, refusal, run, sheen, wait_for, write_random,
+                     write_synced)
 
 pytestmark = pytest.mark.tcp_only
 
@@ -60,6 +61,10 @@ class Cluster:
         checks = self.report(command, *flags, host=host)["checks"]
         return {each["name"]: f"{each['found']}; {each['mend']}"
                 for each in checks if each["result"] == "failed"}
+
+    def warnings(self, command, name="mounts"):
+        return " ".join(each["found"] for each in self.report(command)["checks"]
+                        if (each["result"], each["name"]) == ("warning", name))
 
     def down(self, *flags, host="one"):
         sheen("down", self.file, "--host", host, *flags)
@@ -175,6 +180,55 @@ def test_a_taken_port_and_a_wrong_key_are_named(site):
     for command in (["doctor"], ["up", "--format"]):
         assert "refuses the key" in site.fails(*command, host="two")["mds"]
     assert site.is_blank("ost1")
+
+
+def test_where_the_file_and_the_mounts_differ_it_warns(site):
+    (site.dir / "mnt").mkdir()
+    (site.dir / "mnt/local").touch()
+    assert "hides" in site.warnings("doctor")
+    site.does("--format")
+    assert not site.warnings("doctor")
+    assert "web.listen is empty" in site.warnings("doctor", "dashboard")
+    for old, new, words in [('"*",', '"*", subdir: team,', "/scratch/team"),
+                            ('"*",', '"*", options: ro,', "not read-only"),
+                            ("host: one, index", "host: six, index", "ost0 is mounted")]:
+        site.edit(old, new)
+        assert words in site.warnings("up") and words in site.warnings("doctor")
+        site.edit(new, old)
+    site.edit("host: one, index", "host: six, index")
+    assert "ost0 is mounted" in site.warnings("down")
+    site.edit("host: six, index", "host: one, index")
+
+
+def test_a_short_name_that_fits_two_hosts_is_refused(site):
+    site.edit("host: one, index", "host: two.rack1, index")
+    site.edit("host: two, index", "host: two.rack2, index")
+    site.edit('"*"', '"*.gpu"')
+    assert "two.rack1 or two.rack2" in site.report("up", "--format", host="two")["error"]
+    assert "no part" in site.report("up", "--format", host="three")["error"]
+    assert site.is_blank("ost0", "ost1")
+    site.edit("two.rack1", "one")
+
+
+def test_sheen_param_wins_over_the_files_settings(site):
+    site.edit("  client: {", "  mds: {drain_failing: 1}\n  client: {")
+    site.edit("srv/mdt0\n", f"srv/mdt0\n  options: log={site.dir}/mds.log\n")
+    site.does("--format")
+    sheen("param", "set", site.dir / "mnt", "mds.drain_failing=2")
+    wait_for(lambda: "drain_failing has changed" in (site.dir / "mds.log").read_text(), "the MDS")
+
+
+def test_down_fails_for_as_long_as_a_client_has_writes(site):
+    site.does("--format")
+    write_synced(site.dir / "mnt/file", b"first")
+    run("umount.sheen", site.dir / "srv/ost0")
+    with (site.dir / "mnt/file").open("ab") as file:
+        file.write(b" and second")
+    for _ in range(2):
+        assert "still has writes" in site.fails("down")["client"]
+        assert site.mounted() == {"mdt0"}
+    site.does()
+    wait_for(lambda: (site.dir / "mnt/file").read_bytes() == b"first and second", "the write")
 
 
 def test_a_daemon_that_crashes_comes_back(site, rng):

@@ -34,6 +34,10 @@ int checkup_abandon(const struct checkup *checkup, int err, const struct error *
  */
 void checkup_host(struct checkup *checkup, struct site *site);
 
+/* Where the surveyed parts and the mounts differ; and just the mounts that the file lacks. */
+void checkup_mounts(struct checkup *checkup, const struct site *site);
+void checkup_strays(struct checkup *checkup, const struct site *site);
+
 /*
  * The key of @part, and whether its MDS answers and accepts that. Silence gives @if_silent. Sets
  * *status, which the caller frees, if it could be had. Returns false if trying later is of no use.
@@ -44,5 +48,7 @@ bool checkup_mds(struct checkup *checkup, const struct part *part, enum check_re
 int checkup_ask_mds(const struct part *part, Sheen__StatusReply **status, struct error *error);
 /* Whether a server answers at one of these NIDs. Needs no key. */
 int checkup_probe(const char *nids, struct error *error);
+/* Whether the MDS of @part, which has answered, serves HTTP. Only an admin key can tell. */
+void checkup_web(struct checkup *checkup, const struct part *part);
 /* Whether every OST is up, and can be reached from here. */
 void checkup_osts(struct checkup *checkup, const Sheen__StatusReply *status);

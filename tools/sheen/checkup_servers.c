@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include "tools/remote.h"
+#include "tools/sheen/admin.h"
 #include "tools/sheen/checkup.h"
 #include "tools/sheen/query.h"
 
@@ -105,6 +106,27 @@ bool checkup_mds(struct checkup *checkup, const struct part *part, enum check_re
 			"firewall",
 			(int)strcspn(error.text, ";"), error.text);
 	return !lasting && (has_key || !part->key);
+}
+
+static MAY_WAIT int ask_web(struct admin *admin, void *unused, struct error *error)
+{
+	Sheen__WebAccess request = SHEEN__WEB_ACCESS__INIT;
+
+	return admin_call(admin, OP_WEB_ACCESS, &request, NULL, error);
+}
+
+void checkup_web(struct checkup *checkup, const struct part *part)
+{
+	struct admin admin = { .key_file = part->key };
+	struct error error;
+	int err = nid_list_parse(&admin.mds, part->mgsnode, &error);
+
+	if (!err)
+		err = admin_run(&admin, ask_web, NULL, &error);
+	if (!err)
+		checkup_add(checkup, CHECK_OK, "dashboard", "'sheen dashboard' prints its address");
+	else if (err == -ENOTCONN && admin.answered)
+		checkup_add(checkup, CHECK_WARNING, "dashboard", "%s", error.text);
 }
 
 void checkup_osts(struct checkup *checkup, const Sheen__StatusReply *status)

@@ -47,6 +47,8 @@ static void check_parts(struct checkup *checkup, struct site *site, bool has_fil
 			checkup_mds(checkup, part, CHECK_FAILED, &status);
 			if (status)
 				checkup_osts(checkup, status);
+			if (status && part->kind == PART_MDT)
+				checkup_web(checkup, part);
 		}
 		if (part->kind == PART_OST && part->state == PART_BLANK)
 			part_judge_ost(part, status, false);
@@ -93,6 +95,7 @@ static int run(int argc, char **argv)
 	if (mdt && mdt->state == PART_BLANK)
 		part_judge_mdt(mdt, &site);
 	checkup_host(&checkup, &site);
+	checkup_mounts(&checkup, &site);
 	check_parts(&checkup, &site, has_file);
 	return checkup_finish(&checkup, &site, NULL);
 }

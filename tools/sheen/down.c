@@ -9,23 +9,25 @@ static void stop(struct checkup *checkup, const struct part *part, bool force)
 {
 	struct target_name name = part_name(part);
 	struct error error;
+	bool was_mounted = part_is_mounted(part);
+	int err = was_mounted ? 0 : part_stop_keeper(part, &error);
 
-	if (!part_is_mounted(part) && part_stop_keeper(part, &error)) {
-		checkup_add(checkup, CHECK_FAILED, name.text, "%s", error.text);
-		return;
-	}
-	if (!part_is_mounted(part)) {
-		checkup_add(checkup, CHECK_OK, name.text, "%s was not mounted", part->mount);
-		return;
-	}
-	int err = part_stop(part, force && part->kind != PART_CLIENT ? "-f" : NULL, &error);
-
+	/* The keeper may have mounted it just now. */
+	was_mounted = was_mounted || part_is_mounted(part);
+	if (!err && was_mounted)
+		err = part_stop(part, force && part->kind != PART_CLIENT ? "-f" : NULL, &error);
 	if (err && force && part_is_mounted(part))
 		err = part_stop(part, "-fl", &error);
 	if (err)
 		checkup_add(checkup, CHECK_FAILED, name.text, "%s", error.text);
-	else
+	/* To umount.sheen this is a warning, but stopping the servers now would lose the writes. */
+	else if (part->kind == PART_CLIENT && part_check_delivered(part, &error))
+		checkup_add(checkup, force ? CHECK_WARNING : CHECK_FAILED, name.text, "%s",
+			    error.text);
+	else if (was_mounted)
 		checkup_add(checkup, CHECK_OK, name.text, "unmounted %s", part->mount);
+	else
+		checkup_add(checkup, CHECK_OK, name.text, "%s was not mounted", part->mount);
 }
 
 /* A standby stops before the MDS, so that it does not take over. */
@@ -82,6 +84,7 @@ static int run(int argc, char **argv)
 	if (err)
 		return checkup_abandon(&checkup, err, &error);
 	stop_all(&checkup, &site, servers_only, force);
+	checkup_strays(&checkup, &site);
 	return checkup_finish(&checkup, &site, NULL);
 }
 

@@ -17,7 +17,7 @@ static bool find_mount(struct mount_info *mount, const char *point)
 	return mounts_find(mount, point, NULL) == 0 && mount->is_point;
 }
 
-static bool is_client_of(const struct mount_info *mount, const char *fsname)
+bool part_is_client_of(const struct mount_info *mount, const char *fsname)
 {
 	const char *path = strstr(mount->source, ":/");
 	size_t length = strlen(fsname);
@@ -32,7 +32,7 @@ static void survey_client(struct part *part)
 
 	if (!find_mount(&mount, part->mount))
 		part->state = PART_STOPPED;
-	else if (!is_client_of(&mount, part->fsname))
+	else if (!part_is_client_of(&mount, part->fsname))
 		part_refuse(part, "%s has %s mounted; unmount that, or give another 'mount:'",
 			    part->mount, mount.source);
 	else
@@ -208,7 +208,7 @@ bool part_is_mounted(const struct part *part)
 	if (!find_mount(&mount, part->mount))
 		return false;
 	if (part->kind == PART_CLIENT || mount.is_client)
-		return part->kind == PART_CLIENT && is_client_of(&mount, part->fsname);
+		return part->kind == PART_CLIENT && part_is_client_of(&mount, part->fsname);
 	int err = files_read_label(&label, part->mount, NULL);
 
 	return err ? err != -ENOENT : strcmp(label->fsname, part->fsname) == 0;
@@ -311,22 +311,23 @@ int part_stop_keeper(const struct part *part, struct error *error)
 int part_stop(const struct part *part, const char *flag, struct error *error)
 {
 	SCOPED(program) struct program umount = { 0 };
-	struct mount_info mount = { 0 };
-	bool is_client = part->kind == PART_CLIENT && find_mount(&mount, part->mount);
-	SCOPED(process) struct process daemon = process_find(mount.daemon, "mount.sheen", NULL);
 
 	program_add(&umount, "umount.sheen");
 	if (flag)
 		program_add(&umount, "%s", flag);
 	program_add(&umount, "%s", part->mount);
-	int err = program_run(&umount, error);
+	return program_run(&umount, error);
+}
 
-	/* To umount.sheen this is a warning, but stopping the servers now would lose the writes. */
-	if (!err && is_client && !flag && !process_wait(&daemon, clock_now()))
-		return error_set(
-			error, -EBUSY,
-			"%s is unmounted, but process %d still has writes for a server that "
-			"is away; keep this node up until it ends",
-			part->mount, daemon.pid);
-	return err;
+int part_check_delivered(const struct part *part, struct error *error)
+{
+	SCOPED(heap) char *point = realpath(part->mount, NULL);
+	SCOPED(process) struct process daemon = process_find_client(point ?: part->mount);
+
+	if (process_wait(&daemon, clock_now() + SEC))
+		return 0;
+	return error_set(error, -EBUSY,
+			 "%s is unmounted, but process %d still has writes for a server that "
+			 "is away; keep this node up until it ends",
+			 part->mount, daemon.pid);
 }

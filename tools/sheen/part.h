@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/mds.pb-c.h"
+#include "tools/mounts.h"
 #include "tools/sheen/site.h"
 
 /* Sets its state. It changes nothing, and calls no server. */
@@ -26,7 +27,10 @@ int part_format(const struct part *part, const struct site *site, bool replace,
 int part_start(const struct part *part, struct error *error);
 /* Whether its mount point has something of its file system, alive or not. */
 bool part_is_mounted(const struct part *part);
+bool part_is_client_of(const struct mount_info *mount, const char *fsname);
 /* For one that is not mounted, and may be so only while it is started again after a crash. */
 int part_stop_keeper(const struct part *part, struct error *error);
 /* @flag is for umount.sheen, or NULL. */
 int part_stop(const struct part *part, const char *flag, struct error *error);
+/* For a client that is unmounted: fails while a daemon of its mount point is left. */
+int part_check_delivered(const struct part *part, struct error *error);

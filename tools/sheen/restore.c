@@ -167,7 +167,8 @@ static void report_restore(const struct restoring *restoring)
 	if (!restoring->json)
 		puts("Start its MDS, and then run 'sheen fsck --repair' to save newer data.");
 	text_complain("keys revoked since the backup are valid again, and keys added since are "
-		      "not; see 'sheen key list'");
+		      "not; see 'sheen key list'. The dashboard's token and the kept settings are "
+		      "the backup's too");
 }
 
 static void parse(struct restoring *restoring, int argc, char **argv)

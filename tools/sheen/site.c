@@ -147,7 +147,28 @@ static bool names_host(const char *pattern, const char *host)
 
 	if (strchr(pattern, '.') && strchr(host, '.'))
 		return fnmatch(pattern, host, FNM_CASEFOLD) == 0;
+	/* All that "*.gpu.example.com" says is in its domain. */
+	if (strchr(pattern, '.') && strcmp(short_pattern, "*") == 0)
+		return false;
 	return fnmatch(short_pattern, short_host, FNM_CASEFOLD) == 0;
+}
+
+/* Or one machine would format the targets of two, and hold both copies of a mirror. */
+static int check_unambiguous(const struct site *site, const char *path, struct error *error)
+{
+	const struct part *first = NULL;
+
+	site_for_each(part, site) {
+		if (part->kind == PART_CLIENT || !strchr(part->hosts, '.'))
+			continue;
+		first = first ?: part;
+		if (strcasecmp(first->hosts, part->hosts) != 0)
+			return error_set(error, -EINVAL,
+					 "%s, line %zu: %s could be %s or %s; give this host its "
+					 "full name, or pass --host",
+					 path, part->line, site->host, first->hosts, part->hosts);
+	}
+	return 0;
 }
 
 static bool belongs(const struct part *part, const struct site *chosen)
@@ -191,7 +212,7 @@ int site_load(struct site *site, const char *path, const char *host, struct erro
 				 "%s gives the host %s no part; add it there, or pass --host with "
 				 "the name that it has in the file",
 				 path, site->host);
-	return 0;
+	return check_unambiguous(site, path, error);
 }
 
 static void discover_client(struct site *site, const char *source, const char *point)

@@ -366,7 +366,13 @@ static int read_clients(struct reader *reader)
 static int read_setting(struct reader *reader, const char *section)
 {
 	struct events *in = &reader->in;
-	SCOPED(heap) char *name = xasprintf("%s.%s=", section, events_scalar(in));
+	int index = settings_find(section, events_scalar(in), reader->error);
+
+	if (index < 0)
+		return index;
+	SCOPED(heap)
+	char *name = xasprintf("%s.%s%s", section, events_scalar(in),
+			       settings_table[index].scope == SETTING_HOST ? "=" : "?=");
 	SCOPED(heap) char *given = xasprintf("\",%s\"", name);
 	SCOPED(heap) char *earlier = xasprintf("\",%s", reader->site->settings ?: "");
 	struct settings trial;

@@ -265,6 +265,7 @@ static void converge(struct up *up)
 	if (mdt && mdt->state == PART_BLANK)
 		part_judge_mdt(mdt, site);
 	checkup_host(&up->checkup, site);
+	checkup_mounts(&up->checkup, site);
 	if (!mds_comes_later(site))
 		consult_mds(up);
 	site_for_each(part, site)
