@@ -119,7 +119,7 @@ bool lease_accept(struct node *node, const Sheen__Grant *grant)
 		return true;
 	ranges_add(&node->readable, range);
 	if (!grant->write || !may_change)
-		return true;
+		return !grant->write;
 	ranges_add(&node->writable, range);
 	if (node->write_epoch != node->core->epoch || grant->sequence > node->write_grant) {
 		node->write_epoch = node->core->epoch;

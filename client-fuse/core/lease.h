@@ -24,7 +24,7 @@ bool lease_pin_holds(const struct pin *pin);
 /* Waits for the reads of @range that are under way now. */
 MAY_WAIT void lease_await_readers(struct node *node, struct range range);
 
-/* Tells whether the grant holds, or a recall has overtaken it. */
+/* False if a recall has overtaken the grant, or a halt its right to write. */
 bool lease_accept(struct node *node, const Sheen__Grant *grant);
 void lease_accept_cover(struct node *node, struct node *dir, const Sheen__Grant *grant);
 void lease_end_cover(struct node *node);

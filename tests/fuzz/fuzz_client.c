@@ -38,6 +38,10 @@ static const char *const seeds[] = {
 	     "0 RECALL ino=100 unlinked=1\n"
 	     "0 close ino=2\n"
 	     "0 forget ino=2\n",
+	/* Every grant that follows is void. */
+	BUSY "0 HALT ino=2 sequence=0x100000000\n"
+	     "0&? write ino=1 start=0 end=9\n"
+	     "0 wait/1\n",
 	"0 make name=a mode=040755\n"
 	"0 make parent=1 name=f mode=0100644 write=1\n"
 	"0 make parent=1 name=s mode=0120777 symlink=f\n"
