@@ -66,7 +66,8 @@ def host(bare, debs):
 
 def do_the_main_job(host, prefix, rng):
     host.run(SET_UP)
-    assert set(host.run("readlink $(pgrep '^sheen-(mds|oss)' | sed 's|.*|/proc/&/exe|')")
+    servers = host.run("pgrep --ns $$ --nslist mnt '^sheen-(mds|oss)'; true").stdout.split()
+    assert set(host.run("readlink " + " ".join(f"/proc/{pid}/exe" for pid in servers))
                .stdout.split()) == {f"{prefix}/bin/sheen-mds", f"{prefix}/bin/sheen-oss"}
     data = write_random(host.path("scratch/file"), 5 * MIB + 3, rng)
     assert_holds(host.path("other/file"), data)
