@@ -23,12 +23,53 @@ void *message_pack(const ProtobufCMessage *message, size_t *size)
 	return bytes;
 }
 
+static void drop_unknown_fields(ProtobufCMessage *message)
+{
+	const ProtobufCMessageDescriptor *type = message->descriptor;
+
+	while (message->n_unknown_fields)
+		free(message->unknown_fields[--message->n_unknown_fields].data);
+	for (size_t i = 0; i < type->n_fields; i++) {
+		const ProtobufCFieldDescriptor *field = &type->fields[i];
+
+		if (field->type != PROTOBUF_C_TYPE_MESSAGE)
+			continue;
+
+		ProtobufCMessage **parts = (void *)((char *)message + field->offset);
+		size_t count = *parts != NULL;
+
+		assert(!(field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF));
+		if (field->label == PROTOBUF_C_LABEL_REPEATED) {
+			count = *(size_t *)((char *)message + field->quantifier_offset);
+			parts = *(void **)parts;
+		}
+		while (count)
+			drop_unknown_fields(parts[--count]);
+	}
+}
+
+void *message_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size)
+{
+	ProtobufCMessage *message = protobuf_c_message_unpack(type, NULL, size, data);
+
+	if (message)
+		drop_unknown_fields(message);
+	return message;
+}
+
 void *message_copy(const ProtobufCMessage *message)
 {
 	size_t size;
 	SCOPED(heap) void *bytes = message_pack(message, &size);
 	ProtobufCMessage *copy = protobuf_c_message_unpack(message->descriptor, NULL, size, bytes);
 
+	if (copy)
+		return copy;
+	/* A reply keeps its unknown fields, and a field 0 among them does not survive packing. */
+	drop_unknown_fields((ProtobufCMessage *)message);
+	free(bytes);
+	bytes = message_pack(message, &size);
+	copy = protobuf_c_message_unpack(message->descriptor, NULL, size, bytes);
 	assert(copy);
 	return copy;
 }

@@ -357,46 +357,18 @@ static bool read_segments(struct incoming *call, const uint8_t *tables)
 	       (!frame->room_segments || room == frame->reply_room);
 }
 
-/* A handler may copy a part of its request into a record, with all that came in it. */
-static void drop_unknown_fields(ProtobufCMessage *message)
-{
-	const ProtobufCMessageDescriptor *type = message->descriptor;
-
-	while (message->n_unknown_fields)
-		free(message->unknown_fields[--message->n_unknown_fields].data);
-	for (size_t i = 0; i < type->n_fields; i++) {
-		const ProtobufCFieldDescriptor *field = &type->fields[i];
-
-		if (field->type != PROTOBUF_C_TYPE_MESSAGE)
-			continue;
-
-		ProtobufCMessage **parts = (void *)((char *)message + field->offset);
-		size_t count = *parts != NULL;
-
-		assert(!(field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF));
-		if (field->label == PROTOBUF_C_LABEL_REPEATED) {
-			count = *(size_t *)((char *)message + field->quantifier_offset);
-			parts = *(void **)parts;
-		}
-		while (count)
-			drop_unknown_fields(parts[--count]);
-	}
-}
-
 void callee_take_call(struct lnet_conn *conn, const struct frame *frame, const uint8_t *body)
 {
 	struct incoming *call = conn->inbox.call;
 	const struct op *op = caller_find_op(frame->opcode);
 
 	if (op)
-		call->request.in = protobuf_c_message_unpack(op->request, NULL, frame->body_size,
-							     body + frame_tables_size(frame));
+		call->request.in = message_unpack(op->request, body + frame_tables_size(frame),
+						  frame->body_size);
 	if ((op && !call->request.in) || !read_segments(call, body)) {
 		conn_malformed(conn, "a malformed call");
 		return;
 	}
-	if (op)
-		drop_unknown_fields((ProtobufCMessage *)call->request.in);
 	conn->inbox.call = NULL;
 	list_append(&call->lane->starting, &call->link);
 	lnet_conn_get(conn);

@@ -77,7 +77,7 @@ MAY_WAIT int accounts_set_project(fuse_req_t req, uint64_t ino, const ProtobufCB
 	SCOPED(credentials) struct credentials credentials = credentials_of(req, UINT32_MAX);
 	SCOPED(message)
 	Sheen__Project *project =
-		value ? sheen__project__unpack(NULL, value->len, value->data) : NULL;
+		value ? message_unpack(&sheen__project__descriptor, value->data, value->len) : NULL;
 
 	if (!is_privileged(mount, &credentials, &caller))
 		return -EPERM;

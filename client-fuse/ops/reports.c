@@ -107,7 +107,8 @@ MAY_WAIT int reports_set(fuse_req_t req, fuse_ino_t ino, const char *name,
 		return accounts_set_project(req, ino_from_kernel(mount, ino), value);
 	if (strcmp(name, MOUNT_XATTR_LAYOUT) != 0)
 		return -EOPNOTSUPP;
-	if (value && !(layout = sheen__layout__unpack(NULL, value->len, value->data)))
+	if (value &&
+	    !(layout = message_unpack(&sheen__layout__descriptor, value->data, value->len)))
 		return -EINVAL;
 	return core_set_layout(mount->core, &caller, ino_from_kernel(mount, ino), layout);
 }
@@ -124,7 +125,8 @@ static MAY_WAIT int find(fuse_req_t req, fuse_ino_t ino, struct mount_message *m
 	Sheen__Find request = SHEEN__FIND__INIT;
 
 	if (message->size <= MOUNT_MESSAGE_MAX)
-		query = sheen__find_query__unpack(NULL, message->size, message->bytes);
+		query = message_unpack(&sheen__find_query__descriptor, message->bytes,
+				       message->size);
 	if (!query)
 		return -EINVAL;
 	request.ino = ino_from_kernel(mount, ino);
@@ -151,7 +153,7 @@ static MAY_WAIT int migrate(fuse_req_t req, fuse_ino_t ino, const struct mount_m
 	SCOPED(message) Sheen__Layout *layout = NULL;
 
 	if (message->size <= MOUNT_MESSAGE_MAX)
-		layout = sheen__layout__unpack(NULL, message->size, message->bytes);
+		layout = message_unpack(&sheen__layout__descriptor, message->bytes, message->size);
 	return layout ? core_migrate(mount->core, &caller, ino_from_kernel(mount, ino), layout)
 		      : -EINVAL;
 }

@@ -1,6 +1,7 @@
 """What is not Sheen's protocol ends its own connection, and nothing else."""
 
 import contextlib
+import os
 import re
 import socket
 
@@ -12,6 +13,8 @@ pytestmark = pytest.mark.tcp_only
 
 
 def address_of(cluster, name):
+    if name == "mds":
+        return "127.0.0.1", int(re.search(r":(\d+)@", cluster.source())[1])
     listening = run("ss", "--no-header", "--listening", "--tcp", "--numeric", "--processes").stdout
     return "127.0.0.1", int(re.search(rf":(\d+) .*pid={cluster.pid(name)},", listening)[1])
 
@@ -49,3 +52,13 @@ def test_silent_connections_keep_nobody_out_and_are_dropped(make_cluster, rng):
         assert_holds(cluster.mnt2 / "file", data)
         for connection in silent:
             wait_for_hang_up(connection)
+
+
+@pytest.mark.timeout(30)
+def test_a_users_layout_cannot_make_the_mount_send_garbage(make_cluster):
+    cluster = make_cluster(osts=1, clients=1)
+    # A field 0, spelled in two bytes.
+    with contextlib.suppress(OSError):
+        os.setxattr(cluster.mnt, "system.sheen.layout", b"\x80\x00\x00")
+    (cluster.mnt / "alive").mkdir()
+    assert "waiting for the MDS" not in cluster.log("client1")

@@ -134,7 +134,8 @@ static void place_all(Sheen__Layout *layout)
 
 static void run_layout(const uint8_t *data, size_t size)
 {
-	SCOPED(message) Sheen__Layout *layout = sheen__layout__unpack(NULL, size, data);
+	SCOPED(message)
+	Sheen__Layout *layout = message_unpack(&sheen__layout__descriptor, data, size);
 	SCOPED(message) Sheen__Layout *accepted = NULL;
 	struct error error = { "" };
 
@@ -184,7 +185,8 @@ static void run(const uint8_t *data, size_t size)
 static void mutate(struct input *input)
 {
 	SCOPED(message)
-	Sheen__Layout *layout = sheen__layout__unpack(NULL, input->size, input->data);
+	Sheen__Layout *layout =
+		message_unpack(&sheen__layout__descriptor, input->data, input->size);
 
 	if (!layout || is_flags(input->data, input->size) || fuzz_one_in(4)) {
 		fuzz_mutate_bytes(input);

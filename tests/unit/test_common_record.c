@@ -79,10 +79,28 @@ static void a_newer_file_is_refused_by_name(void **dir)
 	assert_contains(error.text, "up to format");
 }
 
+static void a_message_with_a_field_0_can_be_copied(void **state)
+{
+	const uint8_t bytes[] = { 0x08, 0x01, 0x80, 0x00, 0x00 };
+	SCOPED(message)
+	ProtobufCMessage *clean = message_unpack(&sample_type, bytes, sizeof(bytes));
+	SCOPED(message)
+	ProtobufCMessage *kept =
+		protobuf_c_message_unpack(&sample_type, NULL, sizeof(bytes), bytes);
+
+	assert_int_equal(clean->n_unknown_fields, 0);
+	assert_int_equal(kept->n_unknown_fields, 1);
+
+	SCOPED(message) ProtobufCMessage *copy = message_copy(kept);
+
+	assert_int_equal(protobuf_c_message_get_packed_size(copy), 2);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_record_is_stamped_and_reads_back),
+		cmocka_unit_test(a_message_with_a_field_0_can_be_copied),
 		cmocka_unit_test(malformed_and_newer_records_are_told_apart),
 		support_test_in_dir(a_file_is_replaced_whole),
 		support_test_in_dir(any_flipped_bit_or_cut_in_a_file_is_found),
