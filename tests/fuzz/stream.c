@@ -171,8 +171,7 @@ static void mutate_body(struct input *input, struct span *span)
 	input_append(&body, input->data + span->body, span->frame.body_size);
 
 	SCOPED(message)
-	ProtobufCMessage *message =
-		protobuf_c_message_unpack(type_of(&span->frame), NULL, body.size, bytes);
+	ProtobufCMessage *message = message_unpack_reply(type_of(&span->frame), bytes, body.size);
 
 	if (message)
 		mutate_message(message);
