@@ -52,7 +52,8 @@ static void check_mds(struct problems *problems, const Sheen__StatusReply *statu
 {
 	if (status->recovering)
 		add(problems, false, xstrdup("The MDS is waiting for its clients after a restart"),
-		    "Wait: this lasts mds.client_timeout at most.");
+		    "Wait: this lasts mds.client_timeout at most, or its old value if that has "
+		    "just been lowered.");
 	if (status->shared_store && !status->standbys)
 		add(problems, false, xstrdup("The MDS has no standby"),
 		    "Mount the MDT on a second host.");
