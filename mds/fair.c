@@ -1,5 +1,6 @@
 #include "common/checksum.h"
 #include "mds/fair_state.h"
+#include "mds/heard.h"
 #include "mds/volume/volumes.h"
 #include "proto/rules.h"
 #include "proto/volume.h"
@@ -48,23 +49,9 @@ MAY_WAIT int fair_load(struct mds *mds)
 	return 0;
 }
 
-static void forget_reports(struct fair *fair, uint64_t heard_before)
-{
-	for (struct tree_node *node = tree_first(&fair->osts), *next; node; node = next) {
-		struct ost_activity *ost = tree_item(node, struct ost_activity, node);
-
-		next = tree_next(node);
-		if (ost->heard_at >= heard_before)
-			continue;
-		tree_remove(&fair->osts, node);
-		message_free(ost->report);
-		free(ost);
-	}
-}
-
 void fair_destroy(struct fair *fair)
 {
-	forget_reports(fair, NEVER);
+	heard_forget(&fair->osts, 0);
 	fair_cleanup(&fair->queue);
 	message_free(fair->report);
 	free(fair->clocks);
@@ -74,11 +61,10 @@ void fair_destroy(struct fair *fair)
 const Sheen__Activities *fair_tick(struct mds *mds)
 {
 	struct fair *fair = mds->fair;
-	uint64_t now = clock_now();
 
 	message_free(fair->report);
 	fair->report = fair_report(&fair->queue);
-	forget_reports(fair, now - min_u64(now, REPORT_LIFETIME));
+	heard_forget(&fair->osts, REPORT_LIFETIME);
 	return fair->report;
 }
 
@@ -96,7 +82,7 @@ Sheen__Activities *fair_top(struct mds *mds, size_t most)
 	fair_sum_init(&sum);
 	add_report(&sum, fair->report);
 	for (struct tree_node *node = tree_first(&fair->osts); node; node = tree_next(node))
-		add_report(&sum, container_of(node, struct ost_activity, node)->report);
+		add_report(&sum, container_of(node, struct heard, node)->report);
 	return fair_sum_finish(&sum, most);
 }
 
@@ -240,18 +226,8 @@ uint64_t fair_caps_stamp(const struct mds *mds, const struct identity *who)
 Sheen__Rules *fair_hear_ost(struct mds *mds, uint32_t id, const Sheen__Register *in)
 {
 	struct fair *fair = mds->fair;
-	struct ost_activity *ost =
-		tree_item(tree_find(&fair->osts, id, 0), struct ost_activity, node);
 
-	if (in->activities && !in->check_only && in->activities->n_jobs <= FAIR_MAX_REPORTED + 1) {
-		if (!ost) {
-			ost = xcalloc(1, sizeof(*ost));
-			ost->node.key = id;
-			tree_insert(&fair->osts, &ost->node);
-		}
-		message_free(ost->report);
-		ost->report = message_copy(&in->activities->base);
-		ost->heard_at = clock_now();
-	}
+	if (in->activities && !in->check_only && in->activities->n_jobs <= FAIR_MAX_REPORTED + 1)
+		heard_keep(&fair->osts, id, sizeof(struct heard), &in->activities->base);
 	return in->rules_stamp == fair->queue.rules->stamp ? NULL : fair->queue.rules;
 }

@@ -9,19 +9,13 @@ struct cap_clocks {
 	uint64_t bytes, operations;
 };
 
-struct ost_activity {
-	struct tree_node node; /* the target's id */
-	Sheen__Activities *report;
-	uint64_t heard_at;
-};
-
 struct fair {
 	struct fair_queue queue;   /* it has the rules */
 	struct cap_clocks *clocks; /* by rule */
 	struct list turns;	   /* that have started */
 	bool ending_turns;
 	Sheen__Activities *report; /* of its own last second; may be NULL */
-	struct tree osts;
+	struct tree osts;	   /* the Sheen__Activities that were heard from each */
 };
 
 /* Copies @rules, and stores them with the shares that there are. */

@@ -10,6 +10,11 @@ json_t *report_text(const char *text)
 	return json_string(escaped);
 }
 
+json_t *report_text_or_null(const char *text)
+{
+	return text && text[0] ? report_text(text) : json_null();
+}
+
 json_t *report_number(uint64_t number)
 {
 	return json_integer((json_int_t)min_u64(number, INT64_MAX));

@@ -7,6 +7,8 @@
 
 /* Any bytes as a string, escaped as by text_escape. */
 json_t *report_text(const char *text);
+/* null for NULL and for "". */
+json_t *report_text_or_null(const char *text);
 json_t *report_number(uint64_t number);
 /* Takes NULL, for all zeros. */
 json_t *report_space(const Sheen__Space *space);

@@ -150,11 +150,6 @@ static json_t *work_report(uint64_t count, uint64_t time)
 			 (double)time / SEC);
 }
 
-static json_t *text_or_null(const char *text)
-{
-	return text[0] ? report_text(text) : json_null();
-}
-
 static json_t *row_report(const struct drive_row *row)
 {
 	const Sheen__Drive *drive = row->drive;
@@ -164,14 +159,14 @@ static json_t *row_report(const struct drive_row *row)
 	json_object_set_new(report, "index",
 			    row->ost ? report_number(row->ost->index) : json_null());
 	json_object_set_new(report, "health", json_string(drive_row_health(row)));
-	json_object_set_new(report, "failing", text_or_null(drive->failing));
-	json_object_set_new(report, "advice", text_or_null(drive->advice));
-	json_object_set_new(report, "warning", text_or_null(drive->warning));
-	json_object_set_new(report, "device", text_or_null(drive->device));
-	json_object_set_new(report, "model", text_or_null(drive->model));
-	json_object_set_new(report, "serial", text_or_null(drive->serial));
+	json_object_set_new(report, "failing", report_text_or_null(drive->failing));
+	json_object_set_new(report, "advice", report_text_or_null(drive->advice));
+	json_object_set_new(report, "warning", report_text_or_null(drive->warning));
+	json_object_set_new(report, "device", report_text_or_null(drive->device));
+	json_object_set_new(report, "model", report_text_or_null(drive->model));
+	json_object_set_new(report, "serial", report_text_or_null(drive->serial));
 	json_object_set_new(report, "smart", smart_report(drive->smart));
-	json_object_set_new(report, "smart_unread", text_or_null(drive->unread));
+	json_object_set_new(report, "smart_unread", report_text_or_null(drive->unread));
 	json_object_set_new(report, "io_errors", report_number(drive->io_errors));
 	json_object_set_new(report, "checksum_errors", report_number(drive->checksum_errors));
 	json_object_set_new(report, "reads", work_report(drive->reads, drive->read_time));

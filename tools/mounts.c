@@ -9,6 +9,7 @@
 #include "proto/mount.h"
 #include "tools/program.h"
 
+#define HELPER_OPTION "helper=sheen"
 #define DAEMON_ATTRIBUTE "sheen_daemon="
 
 /* Files that were just closed can keep a mount busy for a moment. */
@@ -41,6 +42,16 @@ struct libmnt_fs *mounts_at(struct libmnt_table *table, size_t index)
 	return fs;
 }
 
+bool mounts_is_client(struct libmnt_fs *fs)
+{
+	return mnt_fs_match_fstype(fs, MOUNT_TYPE);
+}
+
+bool mounts_is_target(struct libmnt_fs *fs)
+{
+	return !mounts_is_client(fs) && mnt_fs_match_options(fs, HELPER_OPTION);
+}
+
 static void describe(struct mount_info *info, struct libmnt_fs *fs)
 {
 	const char *attributes = mnt_fs_get_attributes(fs);
@@ -49,7 +60,7 @@ static void describe(struct mount_info *info, struct libmnt_fs *fs)
 	info->is_read_only = mnt_fs_match_options(fs, "ro");
 	snprintf(info->point, sizeof(info->point), "%s", mnt_fs_get_target(fs));
 	snprintf(info->source, sizeof(info->source), "%s", mnt_fs_get_source(fs) ?: "");
-	info->is_client = mnt_fs_match_fstype(fs, MOUNT_TYPE);
+	info->is_client = mounts_is_client(fs);
 	if (daemon)
 		info->daemon = (pid_t)strtol(daemon + strlen(DAEMON_ATTRIBUTE), NULL, 10);
 }
@@ -127,7 +138,7 @@ int mounts_record(const char *source, const char *point, bool bind, pid_t daemon
 	SCOPED(heap) char *attribute = daemon ? xasprintf(DAEMON_ATTRIBUTE "%d", daemon) : NULL;
 	struct libmnt_fs *fs = mnt_new_fs();
 	int err = mnt_fs_set_source(fs, source) || mnt_fs_set_target(fs, point) ||
-		  mnt_fs_set_options(fs, "helper=sheen") || mnt_fs_set_attributes(fs, attribute) ||
+		  mnt_fs_set_options(fs, HELPER_OPTION) || mnt_fs_set_attributes(fs, attribute) ||
 		  update_utab(fs, bind ? MS_BIND : 0, NULL);
 
 	mnt_unref_fs(fs);

@@ -31,6 +31,9 @@ int mounts_load(struct libmnt_table **table, struct error *error);
 void mounts_cleanup(struct libmnt_table **table);
 /* The mount at @index of the table, or NULL past the end. */
 struct libmnt_fs *mounts_at(struct libmnt_table *table, size_t index);
+bool mounts_is_client(struct libmnt_fs *fs);
+/* Whether mount.sheen made it, and it is no client. */
+bool mounts_is_target(struct libmnt_fs *fs);
 
 /*
  * Tells umount(8) to run umount.sheen for @point. @bind says that @source is a directory. @daemon

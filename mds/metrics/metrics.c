@@ -13,30 +13,16 @@ struct metrics *metrics_create(void)
 	return metrics;
 }
 
-static void forget_reports(struct metrics *metrics, uint64_t heard_before)
-{
-	for (struct tree_node *node = tree_first(&metrics->osts), *next; node; node = next) {
-		struct ost_traffic *ost = tree_item(node, struct ost_traffic, node);
-
-		next = tree_next(node);
-		if (ost->heard_at >= heard_before)
-			continue;
-		tree_remove(&metrics->osts, node);
-		message_free(ost->report);
-		free(ost);
-	}
-}
-
 void metrics_destroy(struct metrics *metrics)
 {
-	forget_reports(metrics, NEVER);
+	heard_forget(&metrics->osts, 0);
 	job_totals_cleanup(&metrics->jobs);
 	free(metrics);
 }
 
 const struct ost_traffic *metrics_traffic(const struct mds *mds, uint32_t id)
 {
-	return tree_item(tree_find(&mds->metrics->osts, id, 0), struct ost_traffic, node);
+	return tree_item(tree_find(&mds->metrics->osts, id, 0), struct ost_traffic, heard.node);
 }
 
 static struct load load_between(const Sheen__Traffic *old, const Sheen__Traffic *new)
@@ -54,22 +40,18 @@ static struct load load_between(const Sheen__Traffic *old, const Sheen__Traffic 
 
 void metrics_hear(struct mds *mds, uint32_t id, const Sheen__Register *in)
 {
-	struct ost_traffic *ost = (struct ost_traffic *)metrics_traffic(mds, id);
-
 	if (in->activities && in->activities->n_jobs <= FAIR_MAX_REPORTED + 1)
 		job_totals_add(&mds->metrics->jobs, in->activities, mds->settings->web_job_series,
 			       clock_now());
 	if (!in->traffic || in->traffic->n_rails > NID_LIST_MAX)
 		return;
-	if (!ost) {
-		ost = xcalloc(1, sizeof(*ost));
-		ost->node.key = id;
-		tree_insert(&mds->metrics->osts, &ost->node);
-	}
-	ost->load = load_between(ost->report, in->traffic);
-	message_free(ost->report);
-	ost->report = message_copy(&in->traffic->base);
-	ost->heard_at = clock_now();
+
+	const struct ost_traffic *old = metrics_traffic(mds, id);
+	struct load load = load_between(old ? old->heard.report : NULL, in->traffic);
+	struct ost_traffic *ost =
+		heard_keep(&mds->metrics->osts, id, sizeof(*ost), &in->traffic->base);
+
+	ost->load = load;
 }
 
 /* Just the calls that programs wait for, and that wait for no person and no long work. */
@@ -147,9 +129,10 @@ void metrics_tick(struct mds *mds, const Sheen__Activities *own)
 	struct sample sample = { clock_wall(), own_load(mds, own) };
 	uint64_t now = clock_now(), most = mds->settings->web_job_series;
 
-	forget_reports(metrics, now - min_u64(now, REPORT_LIFETIME));
+	heard_forget(&metrics->osts, REPORT_LIFETIME);
 	for (struct tree_node *node = tree_first(&metrics->osts); node; node = tree_next(node))
-		load_add(&sample.load, &container_of(node, struct ost_traffic, node)->load, 1);
+		load_add(&sample.load, &container_of(node, struct ost_traffic, heard.node)->load,
+			 1);
 	timeline_add(&metrics->timeline, &sample);
 	job_totals_add(&metrics->jobs, own, most, now);
 	job_totals_trim(&metrics->jobs, most, now);

@@ -1,6 +1,7 @@
 /* What the MDS remembers of the cluster's work. It is all in memory, and starts afresh with it. */
 #pragma once
 
+#include "mds/heard.h"
 #include "mds/metrics/job_totals.h"
 #include "mds/metrics/timeline.h"
 #include "mds/metrics/trend.h"
@@ -8,10 +9,8 @@
 
 /* The last report of an OST, and the load since the one before. */
 struct ost_traffic {
-	struct tree_node node; /* the target's id */
-	Sheen__Traffic *report;
+	struct heard heard; /* a Sheen__Traffic */
 	struct load load;
-	uint64_t heard_at;
 };
 
 struct pool_trend {

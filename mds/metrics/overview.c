@@ -14,7 +14,7 @@ static void add_targets(struct overview *overview, struct mds *mds)
 					  .traffic = tally_rails(mds->net) };
 	for (size_t i = 0; i < status->map->n_targets; i++) {
 		const Sheen__Target *ost = status->map->targets[i];
-		const struct ost_traffic *heard = metrics_traffic(mds, ost->id);
+		const struct ost_traffic *last = metrics_traffic(mds, ost->id);
 
 		if (ost->replaced)
 			continue;
@@ -23,9 +23,9 @@ static void add_targets(struct overview *overview, struct mds *mds)
 
 		target->name = target_name(status->fsname, false, ost->index);
 		target->ost = ost;
-		if (heard && status_target_is_up(ost)) {
-			target->traffic = message_copy(&heard->report->base);
-			target->load = heard->load;
+		if (last && status_target_is_up(ost)) {
+			target->traffic = message_copy(last->heard.report);
+			target->load = last->load;
 		}
 	}
 }

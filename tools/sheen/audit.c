@@ -38,11 +38,6 @@ static char *path_text(const Sheen__AuditPath *path)
 	return xstrdup(path->text[0] ? path->text : "/");
 }
 
-static json_t *text_or_null(const char *text)
-{
-	return text && text[0] ? report_text(text) : json_null();
-}
-
 static json_t *number_or_null(uint64_t number)
 {
 	return number ? report_number(number) : json_null();
@@ -58,15 +53,15 @@ static void print_json(const Sheen__AuditEvent *event, const Sheen__AuditSource 
 	json_object_set_new(report, "number", report_number(event->number));
 	json_object_set_new(report, "time", json_string(time_text(event->time).text));
 	json_object_set_new(report, "action", report_text(event->action));
-	json_object_set_new(report, "path", text_or_null(path));
-	json_object_set_new(report, "new_path", text_or_null(new_path));
+	json_object_set_new(report, "path", report_text_or_null(path));
+	json_object_set_new(report, "new_path", report_text_or_null(new_path));
 	json_object_set_new(report, "inode", number_or_null(event->ino));
-	json_object_set_new(report, "detail", text_or_null(event->detail));
+	json_object_set_new(report, "detail", report_text_or_null(event->detail));
 	json_object_set_new(report, "uid", report_number(event->uid));
 	json_object_set_new(report, "gid", report_number(event->gid));
-	json_object_set_new(report, "job", text_or_null(event->job));
+	json_object_set_new(report, "job", report_text_or_null(event->job));
 	json_object_set_new(report, "client", number_or_null(source->client));
-	json_object_set_new(report, "mount", text_or_null(source->name));
+	json_object_set_new(report, "mount", report_text_or_null(source->name));
 	json_object_set_new(report, "nid", report_text(source->nid));
 	json_object_set_new(report, "key", json_string(key));
 	json_dumpf(report, stdout, JSON_COMPACT);

@@ -1,5 +1,4 @@
 /* Warnings of where a cluster file and what is mounted differ. */
-#include "proto/mount.h"
 #include "tools/files.h"
 #include "tools/sheen/checkup.h"
 #include "tools/sheen/part.h"
@@ -57,10 +56,10 @@ static bool belongs_to(struct libmnt_fs *fs, const char *fsname)
 	const char *point = mnt_fs_get_target(fs);
 	struct mount_info mount;
 
-	if (mnt_fs_match_fstype(fs, MOUNT_TYPE))
+	if (mounts_is_client(fs))
 		return mounts_find(&mount, point, NULL) == 0 && part_is_client_of(&mount, fsname);
-	return mnt_fs_match_options(fs, "helper=sheen") &&
-	       files_read_label(&label, point, NULL) == 0 && strcmp(label->fsname, fsname) == 0;
+	return mounts_is_target(fs) && files_read_label(&label, point, NULL) == 0 &&
+	       strcmp(label->fsname, fsname) == 0;
 }
 
 void checkup_strays(struct checkup *checkup, const struct site *site)

@@ -168,7 +168,7 @@ static int show_all(const struct view *view, struct error *error)
 	for (size_t i = 0; (fs = mounts_at(table, i)); i++) {
 		struct error failure;
 
-		if (!mnt_fs_match_fstype(fs, MOUNT_TYPE))
+		if (!mounts_is_client(fs))
 			continue;
 		int result = show_path(view, mnt_fs_get_target(fs), &failure);
 		if (result == -EACCES)

@@ -260,9 +260,9 @@ int site_discover(struct site *site, struct error *error)
 
 	site->host = own_name();
 	for (size_t i = 0; !err && (fs = mounts_at(table, i)); i++) {
-		if (mnt_fs_match_fstype(fs, MOUNT_TYPE))
+		if (mounts_is_client(fs))
 			discover_client(site, mnt_fs_get_source(fs) ?: "", mnt_fs_get_target(fs));
-		else if (mnt_fs_match_options(fs, "helper=sheen"))
+		else if (mounts_is_target(fs))
 			discover_target(site, mnt_fs_get_target(fs));
 	}
 	return err;
