@@ -6,6 +6,7 @@
  * So at least one sees the other, and a loop that is awake costs its posters no system call.
  */
 #include <sched.h>
+#include <sys/resource.h>
 
 #include "common/scheduler.h"
 
@@ -20,6 +21,11 @@
 #define BULK_PAUSE (25 * MSEC)
 /* It starts after so many turns with no long gap, which a heartbeat does not take. */
 #define BUSY_TURNS 16
+/*
+ * One poller keeps a CPU awake, and a second only delays it. So a loop that shares its CPU polls
+ * for just this long after its last work, and the one that has been idle longest sleeps first.
+ */
+#define SHARED_POLLING (60 * USEC)
 
 static __thread struct loop *current;
 
@@ -142,6 +148,19 @@ static void enter_kernel(struct loop *loop, uint64_t deadline)
 	atomic_store_explicit(&loop->asleep, false, memory_order_relaxed);
 }
 
+/* Tells whether another thread has had the CPU, both this time and the last. */
+static bool yield_cpu(struct loop *loop)
+{
+	bool gave_way_before = loop->gave_way;
+	struct rusage usage;
+
+	sched_yield();
+	loop->gave_way = !getrusage(RUSAGE_THREAD, &usage) && usage.ru_nivcsw != loop->switches;
+	if (loop->gave_way)
+		loop->switches = usage.ru_nivcsw;
+	return loop->gave_way && gave_way_before;
+}
+
 /* After a turn that @began then: whether to look for work again without sleeping. */
 static bool keeps_polling(struct loop *loop, bool worked, uint64_t began)
 {
@@ -151,17 +170,20 @@ static bool keeps_polling(struct loop *loop, bool worked, uint64_t began)
 		loop->polls_from = max_u64(loop->polls_from, now + POLLING_PAUSE);
 	if (worked) {
 		loop->busy_turns =
-			now < loop->polls_until + loop->polling ? loop->busy_turns + 1 : 0;
-		loop->polls_until = now + loop->polling;
+			now < loop->worked_at + 2 * loop->polling ? loop->busy_turns + 1 : 0;
+		loop->worked_at = now;
 	}
-	if (loop->busy_turns < BUSY_TURNS || now < loop->polls_from || now >= loop->polls_until)
+	if (loop->busy_turns < BUSY_TURNS || now < loop->polls_from ||
+	    now >= loop->worked_at + loop->polling)
 		return false;
 	if (worked)
 		return true;
-	sched_yield();
+
+	bool shared = yield_cpu(loop);
+
 	if (clock_now() - now > LONG_YIELD)
 		loop->polls_from = now + POLLING_PAUSE;
-	return true;
+	return !shared || now < loop->worked_at + SHARED_POLLING;
 }
 
 void loop_run(struct loop *loop, void (*main)(void *), void *arg)

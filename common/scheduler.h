@@ -30,7 +30,9 @@ struct ring {
 struct loop {
 	struct ring ring;
 	struct scheduler scheduler;
-	uint64_t polling, polls_from, polls_until, busy_turns;
+	uint64_t polling, polls_from, worked_at, busy_turns;
+	long switches; /* the thread's involuntary ones, after its last yield */
+	bool gave_way; /* at that yield */
 	struct list watches;
 
 	/* Other threads touch only what follows, and read ring.bell. */
