@@ -29,7 +29,8 @@ def test_sheen_is_cloned_and_built_on_the_mount_and_checked_from_another_client(
     # A repository of the tree as it is, which need not be one itself.
     origin = tmp_path / "origin"
     origin.mkdir()
-    for name in ("client-fuse", "common", "docs", "lnet", "mds", "oss", "proto", "tools"):
+    for name in ("client-fuse", "common", "docs", "libsheen", "lnet", "mds", "oss", "proto",
+                 "tools"):
         shutil.copytree(ROOT / name, origin / name)
     for name in ("Makefile", ".gitignore"):
         shutil.copy(ROOT / name, origin)
