@@ -45,10 +45,19 @@ static void drop_landed(struct core *core)
 	waitq_wake_all(&core->log_moved);
 }
 
-static bool is_finished_with(const struct node *removed)
+/*
+ * Tells whether the MDS may destroy an inode with the entry that removes it. A later entry could
+ * then not be applied, so there must be none, now or afterwards.
+ */
+static bool let_go_with(const struct entry *removal)
 {
-	return !removed->lookups && !removed->opens && !node_is_uncommitted(removed) &&
-	       list_empty(&removed->dirty);
+	struct node *removed = removal->nodes[1];
+
+	if (removed->logged != removal->number || removed->lookups || removed->opens ||
+	    node_is_uncommitted(removed) || !list_empty(&removed->dirty))
+		return false;
+	removed->owned = false;
+	return true;
 }
 
 static MAY_WAIT int send_batch(struct core *core)
@@ -61,8 +70,7 @@ static MAY_WAIT int send_batch(struct core *core)
 	list_for_each(entry, &core->log, struct entry, in_log) {
 		if (batch.n_entries == OPS_MAX_LOG_ENTRIES)
 			break;
-		entry->message->release =
-			entry->message->remove && is_finished_with(entry->nodes[1]);
+		entry->message->release = entry->message->remove && let_go_with(entry);
 		entry->sending = true;
 		entries[batch.n_entries++] = entry->message;
 	}

@@ -53,6 +53,53 @@ def test_changes_in_a_new_directory_are_logged_and_look_alike_everywhere(make_cl
     assert mount_counters(cluster.mnt)["client_logged_changes"] == changes
 
 
+@pytest.mark.parametrize("kind", ["file", "directory"])
+def test_a_change_to_an_inode_that_has_lost_its_name_lands(make_cluster, kind):
+    """It is closed and forgotten before the entry that removes it has left."""
+    cluster = make_cluster(osts=1)
+    top = cluster.mnt / "top"
+    top.mkdir()
+    make, remove = (os.mknod, os.unlink) if kind == "file" else (os.mkdir, os.rmdir)
+    for n in range(10):
+        make(top / "brief")
+        with opened(top / "brief", os.O_RDONLY) as fd:
+            remove(top / "brief")
+            os.fchmod(fd, 0o700)
+        os.mknod(top / str(n))
+        sync_directory(top)
+    assert "evict" not in cluster.log("mds")
+    assert sorted(os.listdir(cluster.mnt2 / "top")) == [str(n) for n in range(10)]
+
+
+@pytest.mark.tcp_only
+@pytest.mark.seeds(scaled(1, guest=1, soak=5))
+def test_every_entry_lands_whatever_is_done_to_short_lived_inodes(make_cluster, rng):
+    cluster = make_cluster(osts=1)
+    (cluster.mnt / "top").mkdir()
+    name, other = cluster.mnt / "top/a", cluster.mnt / "top/b"
+    steps = [lambda fd: os.fchmod(fd, rng.randrange(0o7777)),
+             lambda fd: os.fchown(fd, rng.randrange(3), -1),
+             lambda fd: os.utime(fd),
+             lambda fd: os.write(fd, b"bytes"),
+             lambda fd: os.ftruncate(fd, 3),
+             lambda fd: os.remove(name) if name.is_file() else os.rmdir(name),
+             lambda fd: os.rename(name, other),
+             lambda fd: os.rename(other, name)]
+    refusals = {errno.ENOENT, errno.EBADF, errno.EINVAL, errno.EISDIR, errno.ENOTDIR}
+    for _ in range(scaled(500, guest=0, soak=20_000)):
+        if not name.exists():
+            rng.choice([os.mknod, os.mkdir])(name)
+        with opened(name, os.O_RDONLY if name.is_dir() else os.O_RDWR) as fd:
+            for step in rng.choices(steps, k=4):
+                try:
+                    step(fd)
+                except OSError as error:
+                    assert error.errno in refusals
+    sync_directory(name.parent)
+    assert "evict" not in cluster.log("mds")
+    assert describe(cluster.mnt / "top") == describe(cluster.mnt2 / "top")
+
+
 @pytest.mark.tcp_only
 def test_more_inodes_than_one_reservation_have_distinct_numbers(make_cluster):
     cluster = make_cluster(osts=1)
