@@ -165,6 +165,12 @@ class Reference(Side):
             self._read_in_part.add(os.fstat(self.slots[call.arguments[0]]).st_ino)
         return super().perform(call)
 
+    def excuses(self, call: Call, actual: object, expected: object) -> bool:
+        """A kernel that does not know that a directory is removed checks the rights first."""
+        return (actual, expected) == ("EACCES", "ENOENT") and any(
+            not os.fstat(self.slots[target[0]]).st_nlink for target in call.arguments
+            if isinstance(target, tuple) and target[0] in self.slots)
+
     def atime(self, seen: os.stat_result) -> object:
         """Sheen reports reads in the background, but a time that was set stays until the next.
 

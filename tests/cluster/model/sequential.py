@@ -117,7 +117,7 @@ class Checker:
         for call in calls:
             made.append(call)
             expected, actual = reference.perform(call), side.perform(call)
-            if expected != actual:
+            if expected != actual and not reference.excuses(call, actual, expected):
                 return Difference(made, actual, expected)
             self.tally[call.name, not (isinstance(actual, str) and actual.isupper())] += 1
         return None
