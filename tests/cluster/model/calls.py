@@ -263,8 +263,12 @@ def _fallocate(side: Side, slot: int, how: str, offset: int, length: int) -> Non
 
 
 def _copy(side: Side, source: int, start: int, slot: int, offset: int, length: int) -> int:
-    """Any one call may copy less than it could, and the kernel stops at the size it last saw."""
-    os.fstat(side.fd(source))
+    """Any one call may copy less than it could, and the kernel stops at the size it last saw.
+
+    It ignores the answer to an fstat if pages are being taken back, as they may be after a write.
+    """
+    if stat.S_ISREG(os.fstat(side.fd(source)).st_mode):
+        os.lseek(side.fd(source), 0, os.SEEK_END)
     done = 0
     while done < length and (
         step := os.copy_file_range(
