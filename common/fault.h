@@ -55,6 +55,7 @@
 	X(oss_damage_reply, "", "An error flips a bit of the data that a read returns.") \
 	X(drive_look, "", "An error makes a drive report a critical warning; a delay, hang.") \
 	X(client_before_attributes, "", "Before a getattr is answered; only a delay acts.") \
+	X(client_after_create, "", "Before the answer to a create is taken up; only a delay acts.") \
 	X(client_before_change, "", "Before a write, copy or punch is taken up; only a delay acts.") \
 	X(client_after_write, "", "Before a write's old pages are dropped; only a delay acts.") \
 	X(client_before_stores, "", "Before mapped pages are written back; only a delay acts.") \

@@ -6,7 +6,10 @@
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
 #include "client-fuse/core/promise.h"
+#include "client-fuse/core/session.h"
 #include "proto/change.h"
+
+#define CREATE_POLL (10 * MSEC)
 
 static bool is_pinned(const struct node *node, struct range range, bool writers_only)
 {
@@ -90,6 +93,22 @@ MAY_WAIT void recall_stop_writing(struct node *node)
 	give_up_unasked(node, true);
 }
 
+/*
+ * The recall of an unknown inode may have overtaken the answer to its creation. If it were given
+ * back it could be destroyed before its maker has opened it, and the kernel would make another.
+ */
+static void outlast_creates(void *arg)
+{
+	struct core *core = ((struct node *)arg)->core;
+
+	CORE_ENTER(core);
+	uint64_t last = core->last_change;
+
+	while (session_oldest_create(core) <= last && core_pause(core, CREATE_POLL))
+		continue;
+	node_put(arg);
+}
+
 static MAY_WAIT int take_recall(struct core *core, const Sheen__Recall *recall)
 {
 	CORE_ENTER(core);
@@ -104,6 +123,8 @@ static MAY_WAIT int take_recall(struct core *core, const Sheen__Recall *recall)
 		return -EAGAIN;
 	node->recalled = max_u64(node->recalled, recall->sequence);
 	node->registered = true;
+	if (!node->record && session_oldest_create(core) != NEVER)
+		fiber_spawn(outlast_creates, node_ref(node));
 	if (recall->unlinked)
 		node_mark_unlinked(node);
 	else

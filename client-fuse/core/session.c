@@ -3,6 +3,7 @@
 #include "client-fuse/core/caps.h"
 #include "client-fuse/core/log.h"
 #include "common/counters.h"
+#include "common/fault.h"
 #include "common/log.h"
 #include "proto/rules.h"
 
@@ -11,6 +12,7 @@
 struct open_change {
 	struct list in_core;
 	uint64_t number;
+	enum opcode opcode;
 };
 
 void session_note_reach(struct core *core, const struct lnet_call *call)
@@ -76,6 +78,11 @@ static MAY_WAIT int call_until_answered(struct core *core, const struct caller *
 					->number;
 		counter_add(client_mds_calls, 1);
 		err = core_call(core, lane, lane->mds, call);
+		if (call->opcode == OP_CREATE && fault_is_armed(client_after_create)) {
+			monitor_leave(&core->monitor);
+			(void)fault_point(client_after_create);
+			monitor_enter(&core->monitor);
+		}
 		session_note_reach(core, call);
 
 		if (call->answered && err == -EINPROGRESS) {
@@ -101,11 +108,19 @@ static MAY_WAIT int call_until_answered(struct core *core, const struct caller *
 	}
 }
 
+uint64_t session_oldest_create(const struct core *core)
+{
+	list_for_each(change, &core->open_changes, struct open_change, in_core)
+		if (change->opcode == OP_CREATE)
+			return change->number;
+	return NEVER;
+}
+
 MAY_WAIT int session_call(struct core *core, const struct caller *caller, enum opcode opcode,
 			  void *request, unsigned flags, void *reply)
 {
 	struct lnet_call call = { .opcode = opcode, .request = request };
-	struct open_change change = { .number = 0 };
+	struct open_change change = { .opcode = opcode };
 	Sheen__Context context;
 
 	list_init(&change.in_core);

@@ -25,6 +25,9 @@ enum call_flag {
 MAY_WAIT int session_call(struct core *core, const struct caller *caller, enum opcode opcode,
 			  void *request, unsigned flags, void *reply);
 
+/* The number of the first create that is still unanswered, or NEVER. */
+uint64_t session_oldest_create(const struct core *core);
+
 /* Waits until cached state may be trusted. */
 MAY_WAIT int session_await_lease(struct core *core);
 /* Logs that the MDS went away, or came back. */

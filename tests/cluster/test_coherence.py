@@ -197,6 +197,21 @@ def test_a_direct_descriptor_can_be_mapped_where_the_kernel_allows(dirs):
 
 
 @pytest.mark.tcp_only
+def test_a_file_that_is_removed_before_its_maker_hears_of_it_is_made_once(make_cluster):
+    """If the maker could not open it, its kernel would start over."""
+    cluster = make_cluster(osts=1)
+    cluster.restart("client1", faults="client_after_create=delay:1500ms")
+    with ThreadPoolExecutor() as pool:
+        made = pool.submit(os.open, cluster.mnt / "file", os.O_RDWR | os.O_CREAT | os.O_EXCL)
+        wait_for((cluster.mnt2 / "file").exists, "the file")
+        (cluster.mnt2 / "file").unlink()
+    with open(made.result(), "r+b", buffering=0) as file:
+        assert os.listdir(cluster.mnt2) == []
+        assert file.write(b"bytes") == 5 and os.pread(file.fileno(), 9, 0) == b"bytes"
+        assert os.fstat(file.fileno()).st_nlink == 0
+
+
+@pytest.mark.tcp_only
 def test_a_late_stat_does_not_hide_what_was_written_after_a_truncation(make_cluster):
     """The kernel takes the first of two answers, here the one with the truncated size."""
     cluster = make_cluster()

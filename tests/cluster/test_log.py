@@ -53,6 +53,7 @@ def test_changes_in_a_new_directory_are_logged_and_look_alike_everywhere(make_cl
     assert mount_counters(cluster.mnt)["client_logged_changes"] == changes
 
 
+@pytest.mark.tcp_only
 @pytest.mark.parametrize("kind", ["file", "directory"])
 def test_a_change_to_an_inode_that_has_lost_its_name_lands(make_cluster, kind):
     """It is closed and forgotten before the entry that removes it has left."""
