@@ -47,6 +47,29 @@ def test_a_target_that_was_away_catches_up_on_just_what_it_missed(cluster, rng, 
 
 
 @tcp_only
+def test_a_write_that_lands_after_its_target_has_caught_up_stays_cut(make_cluster, rng):
+    cluster = make_cluster(osts=2, settings={"net.timeout": "600ms"})
+    cluster.restart("oss0", faults="oss_before_write=delay:5sx1")
+    await_state(cluster, 0, "up")
+    path = make(cluster.mnt / "file", "-N2")
+    with ThreadPoolExecutor() as pool:
+        written = pool.submit(write_random, path, 100 * KIB, rng)
+        wait_for(lambda: "oss_before_write acts" in cluster.log("oss0"), "the write to stall")
+        os.kill(cluster.pid("oss0"), signal.SIGSTOP)
+        try:
+            written.result()
+            os.truncate(path, 0)
+        finally:
+            os.kill(cluster.pid("oss0"), signal.SIGCONT)
+    await_protection(cluster)
+    wait_for(lambda: counter(cluster, "oss_bytes_written") == 200 * KIB, "the write to end")
+    assert_sound(cluster)
+    os.truncate(path, 100 * KIB)
+    cluster.stop("oss1")
+    assert_stored(cluster, {path: bytes(100 * KIB)})
+
+
+@tcp_only
 @pytest.mark.timeout(scaled(240, guest=0, soak=3600))
 def test_twelve_targets_lose_two_under_fio_and_then_two_more(make_cluster, tmp_path, rng, seed):
     cluster = make_cluster(osts=12, settings={"mds.rebuild_delay": "1s",
