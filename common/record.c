@@ -23,19 +23,12 @@ void *message_pack(const ProtobufCMessage *message, size_t *size)
 	return bytes;
 }
 
-/* protobuf-c takes in a field 0, but cannot read it again once it has packed it. */
-static void drop_unknown_fields(ProtobufCMessage *message, bool only_field_0)
+static void drop_unknown_fields(ProtobufCMessage *message)
 {
 	const ProtobufCMessageDescriptor *type = message->descriptor;
-	unsigned kept = 0;
 
-	for (unsigned i = 0; i < message->n_unknown_fields; i++) {
-		if (only_field_0 && message->unknown_fields[i].tag)
-			message->unknown_fields[kept++] = message->unknown_fields[i];
-		else
-			free(message->unknown_fields[i].data);
-	}
-	message->n_unknown_fields = kept;
+	while (message->n_unknown_fields)
+		free(message->unknown_fields[--message->n_unknown_fields].data);
 	for (size_t i = 0; i < type->n_fields; i++) {
 		const ProtobufCFieldDescriptor *field = &type->fields[i];
 
@@ -51,7 +44,7 @@ static void drop_unknown_fields(ProtobufCMessage *message, bool only_field_0)
 			parts = *(void **)parts;
 		}
 		while (count)
-			drop_unknown_fields(parts[--count], only_field_0);
+			drop_unknown_fields(parts[--count]);
 	}
 }
 
@@ -60,16 +53,7 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, const void *data, s
 	ProtobufCMessage *message = protobuf_c_message_unpack(type, NULL, size, data);
 
 	if (message)
-		drop_unknown_fields(message, false);
-	return message;
-}
-
-void *message_unpack_reply(const ProtobufCMessageDescriptor *type, const void *data, size_t size)
-{
-	ProtobufCMessage *message = protobuf_c_message_unpack(type, NULL, size, data);
-
-	if (message)
-		drop_unknown_fields(message, true);
+		drop_unknown_fields(message);
 	return message;
 }
 
@@ -79,6 +63,13 @@ void *message_copy(const ProtobufCMessage *message)
 	SCOPED(heap) void *bytes = message_pack(message, &size);
 	ProtobufCMessage *copy = protobuf_c_message_unpack(message->descriptor, NULL, size, bytes);
 
+	if (copy)
+		return copy;
+	/* A reply keeps its unknown fields, and a field 0 among them does not survive packing. */
+	drop_unknown_fields((ProtobufCMessage *)message);
+	free(bytes);
+	bytes = message_pack(message, &size);
+	copy = protobuf_c_message_unpack(message->descriptor, NULL, size, bytes);
 	assert(copy);
 	return copy;
 }

@@ -15,11 +15,10 @@ void *message_pack(const ProtobufCMessage *message, size_t *size);
 void *message_copy(const ProtobufCMessage *message);
 /*
  * For what a user or a caller has sent; NULL if it is malformed. Unknown fields are dropped: they
- * would be stored with a part that is copied.
+ * would be stored with a part that is copied, and protobuf-c takes in a field 0 that it cannot read
+ * again once it has packed it.
  */
 void *message_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size);
-/* Keeps the fields that a newer server has added, so that they can be passed on. */
-void *message_unpack_reply(const ProtobufCMessageDescriptor *type, const void *data, size_t size);
 /* Frees a message that was unpacked or copied. Takes NULL. */
 void message_free(void *message);
 /* For SCOPED(message) pointers. */

@@ -1,7 +1,6 @@
 /* The caller's side of a call: credits, lending bulk memory, and taking the reply. */
 #include "common/checksum.h"
 #include "common/counters.h"
-#include "common/record.h"
 #include "lnet/conn.h"
 
 /* Less than this costs more to fetch than to send twice. */
@@ -299,7 +298,8 @@ static bool deliver(struct lnet_conn *conn, struct outgoing *out, const struct f
 	struct lnet_call *call = out->call;
 
 	if (!frame->status) {
-		call->reply = message_unpack_reply(out->op->reply, body, frame->body_size);
+		call->reply =
+			protobuf_c_message_unpack(out->op->reply, NULL, frame->body_size, body);
 		if (!call->reply)
 			return false;
 		call->received = frame->bulk_size;

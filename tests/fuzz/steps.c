@@ -78,7 +78,8 @@ void steps_decode(struct steps *steps, const uint8_t *data, size_t size)
 				     head.flags, head.amount, NULL };
 
 		if (step_type(&step) && head.size <= size - at)
-			step.message = message_unpack_reply(step_type(&step), data + at, head.size);
+			step.message = protobuf_c_message_unpack(step_type(&step), NULL, head.size,
+								 data + at);
 		if (step.message)
 			steps_insert(steps, steps->count, step);
 	}

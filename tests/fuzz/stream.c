@@ -171,7 +171,8 @@ static void mutate_body(struct input *input, struct span *span)
 	input_append(&body, input->data + span->body, span->frame.body_size);
 
 	SCOPED(message)
-	ProtobufCMessage *message = message_unpack_reply(type_of(&span->frame), bytes, body.size);
+	ProtobufCMessage *message =
+		protobuf_c_message_unpack(type_of(&span->frame), NULL, body.size, bytes);
 
 	if (message)
 		mutate_message(message);

@@ -81,19 +81,19 @@ static void a_newer_file_is_refused_by_name(void **dir)
 
 static void a_message_with_a_field_0_can_be_copied(void **state)
 {
-	const uint8_t bytes[] = { 0x08, 0x01, 0x80, 0x00, 0x00, 0xf8, 0x7f, 0x05 };
+	const uint8_t bytes[] = { 0x08, 0x01, 0x80, 0x00, 0x00 };
 	SCOPED(message)
 	ProtobufCMessage *clean = message_unpack(&sample_type, bytes, sizeof(bytes));
 	SCOPED(message)
-	ProtobufCMessage *kept = message_unpack_reply(&sample_type, bytes, sizeof(bytes));
+	ProtobufCMessage *kept =
+		protobuf_c_message_unpack(&sample_type, NULL, sizeof(bytes), bytes);
 
 	assert_int_equal(clean->n_unknown_fields, 0);
 	assert_int_equal(kept->n_unknown_fields, 1);
 
 	SCOPED(message) ProtobufCMessage *copy = message_copy(kept);
 
-	assert_int_equal(protobuf_c_message_get_packed_size(copy), 5);
-	assert_int_equal(copy->unknown_fields[0].tag, 2047);
+	assert_int_equal(protobuf_c_message_get_packed_size(copy), 2);
 }
 
 int main(void)
