@@ -18,7 +18,7 @@
 #define EXIT_PATIENCE (5 * SEC)
 #define RETRY_USEC 5000
 
-static struct process pin(pid_t pid)
+struct process process_pin(pid_t pid)
 {
 	int fd = (int)syscall(SYS_pidfd_open, pid, 0);
 
@@ -99,7 +99,7 @@ static bool runs(pid_t pid, const char *program, const char *argument)
 
 struct process process_find(pid_t pid, const char *program, const char *argument)
 {
-	struct process process = pin(pid);
+	struct process process = process_pin(pid);
 
 	if (process.pid && !runs(pid, program, argument))
 		process_cleanup(&process);
@@ -145,7 +145,7 @@ int process_find_holder(struct process *process, const char *dir, struct error *
 		if (holder < 0)
 			return error_set(error, holder, "cannot tell who serves %s: %s", dir,
 					 strerror(-holder));
-		*process = pin(holder);
+		*process = process_pin(holder);
 		if (process->pid && is_holder(holder, dir))
 			return 0;
 		process_cleanup(process);

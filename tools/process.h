@@ -1,6 +1,6 @@
 /*
- * A handle on a daemon that is not our child. A process id may be stale or reused, so each way of
- * finding one first pins the process (pidfd) and only then checks that it is the one meant.
+ * A handle on a daemon, which need not be our child. A process id may be stale or reused, so each
+ * way of finding one first pins the process (pidfd) and only then checks that it is the one meant.
  */
 #pragma once
 
@@ -21,6 +21,8 @@ struct process process_find_server(const char *point);
 struct process process_find_client(const char *point);
 /* @pid, if it runs @program and, unless that is NULL, has @argument. */
 struct process process_find(pid_t pid, const char *program, const char *argument);
+/* @pid unchecked, for a child: its id is not reused, and it shows no name just after its exec. */
+struct process process_pin(pid_t pid);
 void process_cleanup(struct process *process);
 
 /* The id of every process, and then 0. The caller frees them. */

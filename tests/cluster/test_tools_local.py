@@ -253,3 +253,19 @@ def test_start_waits_for_an_mds_that_does_not_answer_its_first_connection(make_c
         cluster.stop(name)
     cluster.start("mds", faults="net_send=delay:6sx1")
     assert "net_send acts" in cluster.log("mds")
+
+
+def test_it_waits_for_a_database_that_has_yet_to_show_its_name(make_cluster, tmp_path):
+    """For a moment after exec, /proc shows no command line. A script makes that moment long."""
+    cluster = make_cluster(osts=1, clients=1, store="postgresql")
+    server = os.readlink(f"/proc/{cluster.running['db']}/exe")
+    cluster.down()
+    shutil.copy(server, tmp_path)
+    (tmp_path / "slow").write_text(f'#!/bin/sh\nsleep 0.3\nexec {tmp_path}/postgres "$@"\n')
+    (tmp_path / "slow").chmod(0o755)
+    run("mount", "--bind", tmp_path / "slow", server)
+    try:
+        cluster.up()
+    finally:
+        run("umount", "--lazy", server)
+    assert report("status", cluster.mnt)["healthy"]

@@ -119,7 +119,7 @@ int cluster_start_database(struct cluster *cluster, struct error *error)
 	if (err)
 		return err;
 	process_cleanup(&member->process);
-	member->process = process_find(server.pid, "postgres", NULL);
+	member->process = process_pin(server.pid);
 	for (uint64_t deadline = clock_now() + PATIENCE; !is_ready(member);)
 		if (process_wait(&member->process, clock_now() + 10 * MSEC) ||
 		    clock_now() > deadline)
