@@ -3,7 +3,6 @@
 #include "client-fuse/core/caps.h"
 #include "client-fuse/core/log.h"
 #include "common/counters.h"
-#include "common/fault.h"
 #include "common/log.h"
 #include "proto/rules.h"
 
@@ -78,11 +77,8 @@ static MAY_WAIT int call_until_answered(struct core *core, const struct caller *
 					->number;
 		counter_add(client_mds_calls, 1);
 		err = core_call(core, lane, lane->mds, call);
-		if (call->opcode == OP_CREATE && fault_is_armed(client_after_create)) {
-			monitor_leave(&core->monitor);
-			(void)fault_point(client_after_create);
-			monitor_enter(&core->monitor);
-		}
+		if (call->opcode == OP_CREATE)
+			core_stall_point(core, client_after_create);
 		session_note_reach(core, call);
 
 		if (call->answered && err == -EINPROGRESS) {

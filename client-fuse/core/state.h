@@ -7,6 +7,7 @@
 #pragma once
 
 #include "client-fuse/core/ticket.h"
+#include "common/fault.h"
 #include "common/fiber.h"
 #include "common/record.h"
 #include "common/tree.h"
@@ -156,6 +157,16 @@ static inline void core_entered_cleanup(struct core **core)
 /* Stays inside the monitor until the end of the scope. Declare it before other scoped variables. */
 #define CORE_ENTER(which)                                                                          \
 	SCOPED(core_entered) __attribute__((unused)) struct core *entered = core_enter(which)
+
+/* A fault point whose delay holds up no other thread. */
+#define core_stall_point(core, name)                                                               \
+	do {                                                                                       \
+		if (fault_is_armed(name)) {                                                        \
+			monitor_leave(&(core)->monitor);                                           \
+			(void)fault_point(name);                                                   \
+			monitor_enter(&(core)->monitor);                                           \
+		}                                                                                  \
+	} while (0)
 
 struct lane *core_lane(struct core *core);
 /* One attempt, made outside the monitor. @peer is not touched once the lane is closed. */

@@ -15,7 +15,6 @@
 #include "client-fuse/core/transfer.h"
 #include "client-fuse/core/unborn.h"
 #include "common/counters.h"
-#include "common/fault.h"
 #include "common/stripe.h"
 
 /* A writer that has gone on for this long is taken to fill its OSTs' calls within the time. */
@@ -367,11 +366,7 @@ static MAY_WAIT void mend_user_cache(struct node *node, struct write_request *re
 		request->overtaken = node->user_read;
 		node->user_read = false;
 	}
-	if (fault_is_armed(client_after_write)) {
-		monitor_leave(&node->core->monitor);
-		(void)fault_point(client_after_write);
-		monitor_enter(&node->core->monitor);
-	}
+	core_stall_point(node->core, client_after_write);
 	lease_await_readers(node, range);
 	/* Older kernels keep the pages that a write around them has made stale. */
 	if (!request->cached)
