@@ -45,12 +45,13 @@ static void compare(const struct mending *mending, struct stretch *stretch, stru
 {
 	const Sheen__Runs *ours = stretch->ours->runs, *theirs = stretch->theirs->runs;
 
-	/* It has no tombstones of the cuts that it missed, and an old write may still be on its
-	 * way. */
-	if (shard_state(mending->in->component, mending->in->shard) == SHARD_CATCHING_UP)
+	if (shard_state(mending->in->component, mending->in->shard) == SHARD_CATCHING_UP) {
+		/* It lacks the tombstones of the cuts that it missed, and an old write may come. */
 		ranges_add(&stretch->surplus, range);
-	for (size_t i = 0; i < ours->n_at && !mending->in->merge; i++)
-		ranges_add(&stretch->surplus, bytes_of(ours->at[i], range));
+	} else if (!mending->in->merge) {
+		for (size_t i = 0; i < ours->n_at; i++)
+			ranges_add(&stretch->surplus, bytes_of(ours->at[i], range));
+	}
 	for (size_t i = 0, next = 0; i < theirs->n_at; i++) {
 		struct range bytes = bytes_of(theirs->at[i], range);
 		struct version origin = version_from(theirs->at[i]->origin);
