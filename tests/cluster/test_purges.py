@@ -110,11 +110,15 @@ def test_it_spares_what_is_open_or_read_from_any_cache_or_mount(make_cluster, tm
 
         cluster.kill("mds")
         cluster.start("mds")
-        read()
-        # Others are listed too, if the restart was slow and their reports are on the way.
-        outcomes = run_policy(cluster)
-        assert "/tmp/open-to-write" in outcomes and set(outcomes.values()) == {"spared"}
-        assert names(cluster) == kept
+
+        # Others are listed too while their reports are on the way.
+        def only_the_unread_is_due():
+            read()
+            outcomes = run_policy(cluster)
+            assert names(cluster) == kept
+            return outcomes == {"/tmp/open-to-write": "spared"}
+
+        wait_for(only_the_unread_is_due, "the reads to be reported")
     run("umount", spare)
 
 

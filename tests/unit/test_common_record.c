@@ -96,11 +96,24 @@ static void a_message_with_a_field_0_can_be_copied(void **state)
 	assert_int_equal(protobuf_c_message_get_packed_size(copy), 2);
 }
 
+static void a_copy_keeps_the_field_of_a_newer_server(void **state)
+{
+	const uint8_t bytes[] = { 0x08, 0x01, 0xf8, 0x7f, 0x05 };
+	SCOPED(message)
+	ProtobufCMessage *kept =
+		protobuf_c_message_unpack(&sample_type, NULL, sizeof(bytes), bytes);
+	SCOPED(message) ProtobufCMessage *copy = message_copy(kept);
+
+	assert_int_equal(protobuf_c_message_get_packed_size(copy), sizeof(bytes));
+	assert_int_equal(copy->unknown_fields[0].tag, 2047);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_record_is_stamped_and_reads_back),
 		cmocka_unit_test(a_message_with_a_field_0_can_be_copied),
+		cmocka_unit_test(a_copy_keeps_the_field_of_a_newer_server),
 		cmocka_unit_test(malformed_and_newer_records_are_told_apart),
 		support_test_in_dir(a_file_is_replaced_whole),
 		support_test_in_dir(any_flipped_bit_or_cut_in_a_file_is_found),
