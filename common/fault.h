@@ -57,6 +57,7 @@
 	X(client_before_attributes, "", "Before a getattr is answered; only a delay acts.") \
 	X(client_after_create, "", "Before the answer to a create is taken up; only a delay acts.") \
 	X(client_before_change, "", "Before a write, copy or punch is taken up; only a delay acts.") \
+	X(client_before_removal, "", "Before a removal or rename is taken up; only a delay acts.") \
 	X(client_after_write, "", "Before a write's old pages are dropped; only a delay acts.") \
 	X(client_before_stores, "", "Before mapped pages are written back; only a delay acts.") \
 	X(client_before_use, "", "Before reads are reported for a policy; an error holds them back.") \

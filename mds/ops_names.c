@@ -213,6 +213,8 @@ MAY_WAIT int mds_remove(struct txn *txn, const void *message)
 	if (!err)
 		err = name.child ? change_check_removal(name.child->record, in->directory)
 				 : -ENOENT;
+	if (!err)
+		err = change_check_victim(name.child->record, in->victim);
 	if (err)
 		return err;
 	audit_name(txn, in->directory ? "rmdir" : "unlink", name.child, &name, NULL);
@@ -276,6 +278,8 @@ static MAY_WAIT int check_rename(struct txn *txn, const Sheen__Rename *in, const
 	}
 	if (!err && to->child && to->child != from->child && !in->exchange)
 		err = change_check_removal(to->child->record, is_directory(from->child));
+	if (!err)
+		err = change_check_victim(to->child ? to->child->record : NULL, in->victim);
 	return err ? err : txn_check(txn);
 }
 

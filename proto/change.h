@@ -13,6 +13,8 @@ int change_check_name(ProtobufCBinaryData name);
 int change_check_create(const Sheen__Create *in);
 /* Whether a name that leads to @victim may be removed by, or replaced with, a directory or not. */
 int change_check_removal(const Sheen__Inode *victim, bool as_directory);
+/* -ESTALE unless @victim, which may be NULL, is the inode that was @meant, or that is 0. */
+int change_check_victim(const Sheen__Inode *victim, uint64_t meant);
 /* Whether @child may get a name in @dir, from elsewhere. If not that is EXDEV, so that mv copies.
  */
 bool change_project_admits(const Sheen__Inode *dir, const Sheen__Inode *child);

@@ -126,6 +126,7 @@ MAY_WAIT int core_make(struct core *core, const struct caller *caller, uint64_t 
 		       const char *name, struct new_inode *what, struct attributes *out);
 MAY_WAIT int core_link(struct core *core, const struct caller *caller, uint64_t ino,
 		       uint64_t parent, const char *name, struct attributes *out);
+/* These two give -ESTALE if the directory that they would remove is not the one last looked up. */
 MAY_WAIT int core_remove(struct core *core, const struct caller *caller, uint64_t parent,
 			 const char *name, bool directory);
 /* @flags as for renameat2. */

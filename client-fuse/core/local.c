@@ -190,6 +190,8 @@ static MAY_WAIT int try_remove(struct node *dir, const struct caller *caller,
 		return LOCAL_DECLINED;
 	err = victim ? change_check_removal(victim->record, request->directory) : -ENOENT;
 	if (!err)
+		err = change_check_victim(victim->record, request->victim);
+	if (!err)
 		err = declare(victim);
 	if (err)
 		return err;
@@ -230,6 +232,8 @@ static MAY_WAIT int try_rename(struct node *from, struct node *to, const struct 
 	    (from != to && !change_project_admits(to->record, moved->record)))
 		return -EXDEV;
 	err = victim ? change_check_removal(victim->record, S_ISDIR(moved->record->mode)) : 0;
+	if (!err)
+		err = change_check_victim(victim ? victim->record : NULL, request->victim);
 	if (!err)
 		err = declare(victim ? victim : moved);
 	if (err)

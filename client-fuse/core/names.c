@@ -8,6 +8,7 @@
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/local.h"
 #include "client-fuse/core/log.h"
+#include "client-fuse/core/places.h"
 #include "client-fuse/core/promise.h"
 #include "client-fuse/core/session.h"
 #include "client-fuse/core/survey.h"
@@ -111,6 +112,8 @@ MAY_WAIT int core_lookup(struct core *core, const struct caller *caller, uint64_
 
 	if (!err)
 		introduce(dir, bytes_of(name), found, out);
+	if (!err || err == -ENOENT)
+		places_note(dir, bytes_of(name), found);
 	return err;
 }
 
@@ -284,6 +287,8 @@ MAY_WAIT int core_make(struct core *core, const struct caller *caller, uint64_t 
 		err = change_name(dir, request.name, caller, &call);
 		out->valid_for = 0;
 	}
+	if (!err && S_ISDIR(what->mode))
+		places_note(dir, request.name, node_find(core, out->stat.st_ino));
 	what->existed = call.existed;
 	return err;
 }
@@ -340,15 +345,18 @@ MAY_WAIT int core_remove(struct core *core, const struct caller *caller, uint64_
 	request.parent = parent;
 	request.name = bytes_of(name);
 	request.directory = directory;
+	request.victim = directory ? places_find(dir, request.name) : 0;
 
 	prepare_change(dir, caller, request.name, !directory);
 
 	int err = local_remove(dir, caller, &request);
 
-	if (err != LOCAL_DECLINED)
-		return err;
-	return change_name(dir, request.name, caller,
-			   &(struct node_call){ OP_REMOVE, &request, .flags = CALL_ONCE });
+	if (err == LOCAL_DECLINED)
+		err = change_name(dir, request.name, caller,
+				  &(struct node_call){ OP_REMOVE, &request, .flags = CALL_ONCE });
+	if (!err && directory)
+		places_note(dir, request.name, NULL);
+	return err;
 }
 
 /* The user's entry for a name moves with it, and keeps its time. */
@@ -424,6 +432,8 @@ MAY_WAIT int core_rename(struct core *core, const struct caller *caller, uint64_
 	request.new_name = bytes_of(new_name);
 	request.no_replace = (flags & RENAME_NOREPLACE) != 0;
 	request.exchange = (flags & RENAME_EXCHANGE) != 0;
+	if (!flags && places_find(from, request.name))
+		request.victim = places_find(to, request.new_name);
 
 	int err = flush_name(from, caller, request.name);
 
@@ -441,11 +451,13 @@ MAY_WAIT int core_rename(struct core *core, const struct caller *caller, uint64_
 	if (request.exchange)
 		back = plan_move(to, request.new_name, from, request.name);
 	err = rename_somewhere(from, to, caller, &request);
-	if (!err)
-		end_move(&there);
-	if (!err && back.dir)
+	if (err)
+		return err;
+	places_follow(from, to, &request);
+	end_move(&there);
+	if (back.dir)
 		end_move(&back);
-	return err;
+	return 0;
 }
 
 static MAY_WAIT int ask_for_page(struct node *dir, const struct caller *caller, uint64_t cookie,

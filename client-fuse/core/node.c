@@ -5,6 +5,7 @@
 #include "client-fuse/core/idle.h"
 #include "client-fuse/core/lease.h"
 #include "client-fuse/core/log.h"
+#include "client-fuse/core/places.h"
 #include "client-fuse/core/recall.h"
 #include "client-fuse/core/rows.h"
 #include "client-fuse/core/session.h"
@@ -137,6 +138,7 @@ static void free_node(struct node *node)
 	message_free(node->record);
 	usage_free(node);
 	rows_forget(node);
+	places_forget(node);
 	free(node->found_as);
 	free(node);
 }

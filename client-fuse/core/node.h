@@ -28,6 +28,9 @@ struct node {
 	/* The size that the user should have, and the last that was less than the one before it. */
 	uint64_t user_size, shrunk_size, shrunk_until;
 
+	/* places.c: the parent, or 0, and the sum of the name */
+	struct tree_node place;
+
 	/* idle.c */
 	struct list in_idle;
 	bool idle, handing_over;

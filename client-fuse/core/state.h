@@ -66,6 +66,9 @@ struct core {
 	struct core_rights rights;
 	struct credential ticket;
 
+	/* places.c */
+	struct tree places;
+
 	/* node.c */
 	struct tree nodes;
 	uint64_t

@@ -4,6 +4,7 @@
 #include "client-fuse/ops/kernel_cache.h"
 #include "client-fuse/ops/kernel_names.h"
 #include "client-fuse/ops/moves.h"
+#include "common/fault.h"
 
 /* The kernel applies the answer to a change even after an invalidation, so it gets no time. */
 struct fuse_entry_param entry_for(const struct mount *mount, const struct attributes *attributes)
@@ -134,6 +135,7 @@ static void remove_name(fuse_req_t req, fuse_ino_t parent, const char *name, boo
 	struct mount *mount = mount_of(req);
 	struct caller caller = caller_of(req, true);
 
+	(void)fault_point(client_before_removal);
 	fuse_reply_err(req, -core_remove(mount->core, &caller, ino_from_kernel(mount, parent), name,
 					 directory));
 }
@@ -153,6 +155,8 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 {
 	struct mount *mount = mount_of(req);
 	struct caller caller = caller_of(req, true);
+
+	(void)fault_point(client_before_removal);
 
 	uint64_t from = ino_from_kernel(mount, parent), to = ino_from_kernel(mount, new_parent);
 	int err = core_rename(mount->core, &caller, from, name, to, new_name, flags);

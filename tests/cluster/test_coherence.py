@@ -14,8 +14,8 @@ from functools import partial
 
 import pytest
 from cluster import mount_counters
-from support import (KIB, MIB, PATIENCE, assert_holds, assert_same, fails_with, opened, scaled,
-                     sheen, together, wait_for)
+from support import (KIB, MIB, PATIENCE, assert_holds, assert_same, fails_with, opened,
+                     rename_with, scaled, sheen, together, wait_for)
 
 ROUNDS = scaled(300, guest=20, soak=10000)
 
@@ -209,6 +209,37 @@ def test_a_file_that_is_removed_before_its_maker_hears_of_it_is_made_once(make_c
         assert os.listdir(cluster.mnt2) == []
         assert file.write(b"bytes") == 5 and os.pread(file.fileno(), 9, 0) == b"bytes"
         assert os.fstat(file.fileno()).st_nlink == 0
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("named_by", ["mkdir", "lookup", "rename"])
+@pytest.mark.parametrize("removal", ["rmdir", "rename"])
+def test_a_directory_that_moves_away_from_its_removal_stays_usable(make_cluster, removal, named_by):
+    """The kernel would take the directory that it had looked up for the one that is gone."""
+    cluster = make_cluster(osts=1)
+    skipped = int(named_by == "rename")
+    cluster.restart("client1", faults=f"client_before_removal=delay:2s@{skipped}x1")
+    here, there = cluster.mounts
+    (there / "other").mkdir()
+    (there / "third").mkdir()
+    if named_by == "rename":
+        (there / "old").mkdir()
+        (here / "old").rename(here / "doomed")
+    else:
+        ((here if named_by == "mkdir" else there) / "doomed").mkdir()
+    remove = os.rmdir if removal == "rmdir" else (here / "third").rename
+    with opened(here / "doomed", os.O_RDONLY) as fd:
+        with ThreadPoolExecutor() as pool:
+            removed = pool.submit(remove, here / "doomed")
+            wait_for(lambda: "client_before_removal" in cluster.log("client1"), "it to begin")
+            rename_with("EXCHANGE", there / "other", there / "doomed")
+        removed.result()
+        assert (here / "other").stat().st_ino == os.fstat(fd).st_ino
+        os.mknod(here / "other/by-path")
+        os.mknod("by-descriptor", dir_fd=fd)
+        assert sorted(os.listdir(fd)) == ["by-descriptor", "by-path"]
+    assert sorted(os.listdir(there)) == (["other", "third"] if removal == "rmdir"
+                                         else ["doomed", "other"])
 
 
 @pytest.mark.tcp_only

@@ -46,6 +46,11 @@ class Impossible(AssertionError):
             *map(str, self.shortest)]))
 
 
+def _removes_directory(call: Call) -> bool:
+    return call.name == "rmdir" or (call.name == "rename" and call.arguments[1] in DIRECTORIES
+                                    and not call.arguments[2])
+
+
 class Racer:
     """One client, which has at most one file open."""
 
@@ -55,10 +60,14 @@ class Racer:
         self.fds: list[int] = []
 
     def perform(self, call: Call) -> object:
-        try:
-            return CALLS[call.name](self, *call.arguments)
-        except OSError as error:
-            return errno.errorcode[error.errno]
+        """Repeats the removal of a directory that others replaced twice while it was under way."""
+        for _ in range(RACING_CALLS):
+            try:
+                return CALLS[call.name](self, *call.arguments)
+            except OSError as error:
+                if error.errno != errno.ESTALE or not _removes_directory(call):
+                    return errno.errorcode[error.errno]
+        return "ESTALE"
 
     def fd(self, appending: bool = False) -> int:
         if not self.fds:
