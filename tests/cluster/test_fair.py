@@ -51,13 +51,15 @@ def top(cluster):
 
 @tcp_only
 @pytest.mark.parametrize("load, faults", [("buffered", "oss_slow_disk=delay:10ms"),
-                                          ("read", "oss_before_read=delay:100ms")])
+                                          ("read", "oss_before_read=delay:300ms")])
 def test_one_reader_gets_its_share_of_a_slow_ost_beside_64(make_cluster, load, faults):
     cluster = on_one_ost(make_cluster, faults)
     paths = make_sparse([cluster.mnt / str(number) for number in range(65)])
     with running(Job("many", load, paths[1:])) as (many,), \
             running(Job("one", load, paths[:1])) as (one,):
-        others, own = rates([many, one], 2)
+        # What the 64 began while they were alone is served first.
+        one.await_progress(32 * MIB)
+        others, own = rates([many, one], 4)
     assert 0.4 <= own / (own + others) <= 0.65
 
 
