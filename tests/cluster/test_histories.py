@@ -55,6 +55,8 @@ IMPOSSIBLE = {
     "a gap in a replacement": [MADE, (2, 3, 0, None, "create", "b", 0o4),
                                (4, 7, 0, None, "rename", "b", "a", ""),
                                (5, 6, 1, "ENOENT", "mode", "a")],
+    "an exchange after a move": [MADE, (2, 3, 0, None, "rename", "a", "b", ""),
+                                 (4, 5, 1, None, "rename", "b", "a", "EXCHANGE")],
     "new bytes, then old": [*OPENED, (8, 13, 0, None, "write", 0, b"B"),
                             (9, 10, 1, b"B", "read", 0), (11, 12, 2, b"A", "read", 0)],
     "a stale end of file": [*OPENED, (8, 9, 1, b"", "read", 0)],
@@ -64,6 +66,8 @@ IMPOSSIBLE = {
 POSSIBLE = {
     "old bytes, then new": [*OPENED, (8, 13, 0, None, "write", 0, b"B"),
                             (9, 10, 1, b"A", "read", 0), (11, 12, 2, b"B", "read", 0)],
+    "an exchange that finds one file twice": [MADE, (2, 5, 0, None, "rename", "a", "b", ""),
+                                              (3, 4, 1, None, "rename", "b", "a", "EXCHANGE")],
     "a chmod after its name has gone": [
         MADE, (2, 9, 1, None, "chmod", "a", 0o4), (3, 4, 0, None, "rename", "a", "b", ""),
         (5, 6, 0, 0o1, "mode", "b"), (10, 11, 0, 0o4, "mode", "b")],

@@ -6,7 +6,8 @@ read first takes the size and then the bytes, and a `stat` or a listing is no sn
 here looks at one byte, one attribute or one name.
 
 FUSE adds one thing. A local rename looks at its two names under a lock. On a mount the kernel looks
-them up in turn, and may answer from what it found without asking the file system.
+them up in turn, and may answer from what it found without asking the file system. For an exchange
+it may take the second name from an entry that was right when the call began.
 """
 
 from collections.abc import Callable, Generator
@@ -124,6 +125,7 @@ def _may_rename(source: int | None, target: int | None, how: str) -> bool:
 def _rename(client: int, old: str, new: str, how: str) -> Steps:
     source = yield from _find_parent(old)
     target = yield from _find_parent(new)
+    kept = (yield lambda state: state.get(target)) if how == "EXCHANGE" else None
     found = _need((yield lambda state: state.get(source)))
 
     def act(state: State) -> None:
@@ -137,7 +139,7 @@ def _rename(client: int, old: str, new: str, how: str) -> Steps:
             _need_empty(state, state[target])
         state[target] = state.pop(source)
 
-    if _may_rename(found, (yield lambda state: state.get(target)), how):
+    if found != kept and _may_rename(found, (yield lambda state: state.get(target)), how):
         yield act
 
 
