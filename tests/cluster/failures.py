@@ -5,7 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from cluster import Cluster
-from support import run, wait_for
+from support import LIBC, check_errno, run, wait_for
+
+CLONE_FILES = 0x400
 
 
 def ost_state(cluster: Cluster, name: str) -> str:
@@ -30,8 +32,12 @@ def assert_out_of_service(cluster: Cluster, name: str) -> None:
 
 
 def in_background(step: Callable[[], None]) -> Future[None]:
-    """A test that fails does not wait for it, as it may be stuck in a mount."""
-    pool = ThreadPoolExecutor(1)
+    """A test that fails does not wait for it, as it may be stuck in a mount.
+
+    It has descriptors of its own. Or a command that the test runs would inherit its files, and wait
+    in closing them for the very server that the command is to bring back.
+    """
+    pool = ThreadPoolExecutor(1, initializer=lambda: check_errno(LIBC.unshare(CLONE_FILES)))
     future = pool.submit(step)
     pool.shutdown(wait=False)
     return future
