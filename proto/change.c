@@ -44,12 +44,12 @@ int change_check_removal(const Sheen__Inode *victim, bool as_directory)
 	return as_directory && victim->size ? -ENOTEMPTY : 0;
 }
 
-/* A directory that passes nothing on would be a way out of the project. */
 int change_check_victim(const Sheen__Inode *victim, uint64_t meant)
 {
 	return !meant || (victim && victim->ino == meant) ? 0 : -ESTALE;
 }
 
+/* A directory that passes nothing on would be a way out of the project. */
 bool change_project_admits(const Sheen__Inode *dir, const Sheen__Inode *child)
 {
 	return !dir->inherits_project || (child->project == dir->project &&
