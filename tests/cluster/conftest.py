@@ -219,8 +219,6 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     kept = [item for at, item in enumerate(item for item in items if item not in dropped)
             if str(at % int(shares) + 1) in ours.split(",")
             or item.get_closest_marker("guest_only")]
-    lane, lanes = map(int, os.environ.get("SHEEN_TEST_LANE", "1/1").split("/"))
-    kept = kept[lane - 1::lanes]
     dropped = [item for item in items if item not in kept]
     items[:] = kept
     config.hook.pytest_deselected(items=dropped)
