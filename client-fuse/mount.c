@@ -385,6 +385,7 @@ int mount_serve(const struct mount_config *config, struct error *error)
 	mount->settings = &config->daemon->settings;
 	monitor_init(&mount->monitor);
 	list_init(&mount->page_locks);
+	list_init(&mount->images.list);
 	list_init(&mount->handles);
 	list_init(&mount->removals);
 	waitq_init(&mount->changed);

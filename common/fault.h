@@ -59,7 +59,9 @@
 	X(client_before_change, "", "Before a write, copy or punch is taken up; only a delay acts.") \
 	X(client_before_removal, "", "Before a removal or rename is taken up; only a delay acts.") \
 	X(client_after_write, "", "Before a write's old pages are dropped; only a delay acts.") \
+	X(client_before_write_back, "", "Before a write-back is taken up; only a delay acts.") \
 	X(client_before_stores, "", "Before mapped pages are written back; only a delay acts.") \
+	X(client_before_stale_drop, "", "Before a request drops its stale pages; only a delay acts.") \
 	X(client_before_use, "", "Before reads are reported for a policy; an error holds them back.") \
 	X(client_disk_io, "", "Before the disk cache is read or written.") \
 	X(client_damage_write, "", "An error flips a bit of a write's first checksum.")

@@ -234,6 +234,9 @@ static MAY_WAIT void write_back(fuse_req_t req, fuse_ino_t ino, struct core_file
 					       .announce = announce_stores },
 				   .req = req,
 				   .ino = ino };
+
+	(void)fault_point(client_before_write_back);
+
 	int err = core_write_back(file, &back.stores);
 
 	kernel_cache_unlock_pages(&back.lock, back.stores.stale);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "common/fault.h"
 #include "common/offload.h"
 
 /* Shared by the fiber that waits for it and the one that runs it, either of which may end first. */
@@ -27,26 +28,15 @@ static bool is_read(const struct page_lock *lock)
 	return lock->dirtied.start == lock->dirtied.end;
 }
 
-static void compare_with_image(struct stores *stores, const struct image *image)
-{
-	SCOPED(ranges) struct ranges shared = { 0 };
-
-	ranges_add_from(&shared, &image->ranges, stores->range);
-	for (size_t i = 0; i < shared.count; i++)
-		stores_compare(stores, shared.at[i],
-			       image->data ? image->data + (shared.at[i].start - image->start)
-					   : NULL);
-}
-
 static void tell_of_earlier(struct stores *stores, const struct page_lock *earlier)
 {
 	ranges_add(&stores->skipped, earlier->written);
 	ranges_add(&stores->skipped, earlier->appended);
 	if (!earlier->disturbed)
 		return;
-	compare_with_image(stores, &earlier->pages);
-	compare_with_image(stores, &earlier->blank);
-	compare_with_image(stores, &earlier->misplaced);
+	image_compare(&earlier->pages, stores);
+	image_compare(&earlier->blank, stores);
+	image_compare(&earlier->misplaced, stores);
 }
 
 static void forget_images(struct page_lock *lock, struct range range)
@@ -69,6 +59,10 @@ static void enlist(struct page_lock *lock, struct stores *stores)
 {
 	struct mount *mount = lock->mount;
 
+	if (stores)
+		images_compare(&mount->images, lock->ino, stores);
+	images_forget(&mount->images, lock->ino,
+		      stores || is_read(lock) ? lock->locked : lock->written);
 	list_for_each(other, &mount->page_locks, struct page_lock, in_mount) {
 		if (other->ino != lock->ino)
 			continue;
@@ -200,6 +194,21 @@ static MAY_WAIT void invalidate(struct mount *mount, uint64_t ino, struct range 
 static MAY_WAIT void keep_images(struct mount *mount, uint64_t ino, struct range range,
 				 uint64_t serial);
 
+/* Its stale pages are about to be dropped. Those that are being read are gone already. */
+static void leave_images(const struct page_lock *lock)
+{
+	struct mount *mount = lock->mount;
+
+	if (mount->detached)
+		return;
+	images_keep_copy(&mount->images, lock->ino, &lock->pages);
+	images_keep_copy(&mount->images, lock->ino, &lock->blank);
+	images_keep_copy(&mount->images, lock->ino, &lock->misplaced);
+	list_for_each(other, &mount->page_locks, struct page_lock, in_mount)
+		if (other->ino == lock->ino && is_read(other))
+			images_forget(&mount->images, lock->ino, other->locked);
+}
+
 MAY_WAIT void page_lock_cleanup(struct page_lock *lock)
 {
 	struct mount *mount = lock->mount;
@@ -209,6 +218,10 @@ MAY_WAIT void page_lock_cleanup(struct page_lock *lock)
 	monitor_enter(&mount->monitor);
 	lock->locked = (struct range){ 0 };
 	if (lock->disturbed) {
+		monitor_leave(&mount->monitor);
+		(void)fault_point(client_before_stale_drop);
+		monitor_enter(&mount->monitor);
+		leave_images(lock);
 		invalidate(mount, lock->ino, lock->dirtied);
 		keep_images(mount, lock->ino, lock->dirtied, lock->serial + 1);
 	}
@@ -443,6 +456,7 @@ MAY_WAIT void kernel_cache_detach(struct mount *mount)
 {
 	monitor_enter(&mount->monitor);
 	mount->detached = true;
+	images_forget_all(&mount->images);
 	waitq_wake_all(&mount->changed);
 	while (mount->invalidations)
 		waitq_wait(&mount->changed, NEVER);

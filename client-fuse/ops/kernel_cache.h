@@ -18,15 +18,8 @@
  */
 #pragma once
 
-#include "client-fuse/core/stores.h"
 #include "client-fuse/ops/handle.h"
-
-/* What the pages of @ranges hold but for later stores. */
-struct image {
-	struct ranges ranges;
-	const uint8_t *data; /* from @start on; NULL for zeros */
-	uint64_t start;
-};
+#include "client-fuse/ops/images.h"
 
 struct page_lock {
 	struct list in_mount;

@@ -13,6 +13,7 @@
 #include "client-fuse/core/core.h"
 #include "client-fuse/core/privileges.h"
 #include "client-fuse/mount.h"
+#include "client-fuse/ops/images.h"
 #include "common/fiber.h"
 
 #define JOB_CACHE_SIZE 256
@@ -52,6 +53,7 @@ struct mount {
 	/* kernel_cache.c */
 	struct list page_locks;
 	uint64_t page_locks_taken;
+	struct kept_images images;
 	unsigned invalidations;
 	bool detached;
 	struct waitq changed;

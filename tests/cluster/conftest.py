@@ -218,7 +218,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     ours, shares = os.environ.get("SHEEN_TEST_SHARE", "1/1").split("/")
     kept = [item for at, item in enumerate(item for item in items if item not in dropped)
             if str(at % int(shares) + 1) in ours.split(",")
-            or item.get_closest_marker("guest_only")]
+            or IN_GUEST and any(map(item.get_closest_marker, ("guest_only", "old_kernel")))]
     dropped = [item for item in items if item not in kept]
     items[:] = kept
     config.hook.pytest_deselected(items=dropped)

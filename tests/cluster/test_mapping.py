@@ -198,17 +198,50 @@ def test_a_second_write_back_does_not_undo_an_append_that_met_the_first(make_clu
         assert_holds(cluster.mnt2 / f"{n}", b"st..new")
 
 
-def test_a_write_back_does_not_bring_an_append_that_the_kernel_misplaced(dirs):
+def store_beside_a_misplaced_append(fd, mapped, elsewhere):
     """A descriptor that was not opened to append writes to the page, at the size from before."""
-    (dirs[0] / "file").write_bytes(b"....")
-    with (opened(dirs[0] / "file", os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapped,
-          opened(dirs[1] / "file", os.O_WRONLY | os.O_APPEND) as other):
+    with opened(elsewhere, os.O_WRONLY | os.O_APPEND) as other:
         fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND)
         os.write(other, b"one")
         mapped[:1] = b"s"
         os.write(fd, b"two")
+        fcntl.fcntl(fd, fcntl.F_SETFL, 0)
         mapped.flush()
+
+
+def test_a_write_back_does_not_bring_an_append_that_the_kernel_misplaced(dirs):
+    (dirs[0] / "file").write_bytes(b"....")
+    with opened(dirs[0] / "file", os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapped:
+        store_beside_a_misplaced_append(fd, mapped, dirs[1] / "file")
     assert_holds(dirs[1] / "file", b"s...onetwo")
+
+
+@pytest.mark.old_kernel
+def test_a_write_back_that_outlives_its_page_does_not_bring_a_misplaced_append(make_cluster):
+    """Before Linux 6.16 a page can be dropped while its write-back is on its way."""
+    cluster = make_cluster(osts=1)
+    cluster.restart("client1", faults="client_before_stale_drop=delay:200ms"
+                    "+client_before_write_back=delay:600ms")
+    (cluster.mnt2 / "file").write_bytes(b"....")
+    with opened(cluster.mnt / "file", os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapped:
+        store_beside_a_misplaced_append(fd, mapped, cluster.mnt2 / "file")
+    assert_holds(cluster.mnt2 / "file", b"s...onetwo")
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("refill", ["read", "write"])
+def test_a_store_lasts_that_repeats_what_a_dropped_page_held(dirs, refill):
+    (dirs[0] / "file").write_bytes(b"....")
+    with opened(dirs[0] / "file", os.O_RDWR) as fd:
+        with mmap.mmap(fd, 0) as mapped:
+            store_beside_a_misplaced_append(fd, mapped, dirs[1] / "file")
+        assert os.fstat(fd).st_size == 10
+        with opened(dirs[0] / "file", os.O_RDWR if refill == "write" else os.O_WRONLY) as writer:
+            os.pwrite(writer, b"x" * PAGE, 0)
+        with mmap.mmap(fd, 0) as mapped:
+            mapped[:10] = b"s...two\0\0\0"
+            mapped.flush()
+    assert_holds(dirs[1] / "file", b"s...two\0\0\0".ljust(PAGE, b"x"))
 
 
 @pytest.mark.tcp_only
