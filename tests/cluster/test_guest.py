@@ -11,7 +11,7 @@ import pytest
 
 import supervisor
 from cluster import about, mount_counters, ost_usage
-from support import (AS_NOBODY, BIN, MIB, NOBODY, ROOT, assert_holds, mounts, refusal, run, sheen,
+from support import (AS_NOBODY, BIN, MIB, NOBODY, assert_holds, mounts, refusal, run, sheen,
                      wait_for, write_random)
 
 pytestmark = pytest.mark.guest_only
@@ -76,7 +76,7 @@ def test_a_local_cluster_needs_no_root(tmp_path, rng):
 
 @pytest.fixture
 def installed(tmp_path):
-    """Sheen is installed, this host is called mds1, and fstab is empty."""
+    """mount(8) finds Sheen's helpers, this host is called mds1, and fstab is empty."""
     # On a machine with real RDMA, this would format real drives.
     drives = [model.read_text() for model in Path("/sys/class/nvme").glob("*/model")]
     assert drives and all("QEMU" in model for model in drives), "run this in tests/rdma/rdma-vm"
@@ -84,10 +84,12 @@ def installed(tmp_path):
         (tmp_path / name).write_text(text)
         run("mount", "--bind", tmp_path / name, f"/etc/{name}")
     run("modprobe", "xfs")
-    system_wide = os.environ | {"PREFIX": "/usr/local", "DESTDIR": ""}
-    run(ROOT / "scripts/install", BIN, env=system_wide)
+    helpers = [Path("/sbin", name) for name in ("mount.sheen", "umount.sheen")]
+    run("ln", "-sf", *(BIN / helper.name for helper in helpers), "/sbin")
+    Path("/etc/sheen").mkdir(exist_ok=True)
     yield
-    run(ROOT / "scripts/install", "--remove", env=system_wide)
+    for helper in helpers:
+        helper.unlink()
     run("umount", "/etc/hosts", "/etc/fstab")
 
 
@@ -97,7 +99,7 @@ def test_a_real_cluster_on_nvme_drives(installed, tmp_path, rng):
              scratch: "mds1@o2ib0,mds1@tcp0:/scratch"}
     for point in table:
         point.mkdir()
-    mkfs = ["/usr/local/bin/mkfs.sheen", "--fsname=scratch", "--key=/etc/sheen/scratch.key"]
+    mkfs = ["mkfs.sheen", "--fsname=scratch", "--key=/etc/sheen/scratch.key"]
 
     def unmount_all():
         earlier = supervisor.exits()

@@ -26,6 +26,7 @@ from support import PATIENCE, opened, rename_with, together
 FILES = ["a", "b", "c", "d/a", "e/a"]
 DIRECTORIES = ["d", "e"]
 RACING_CALLS = 10
+MOST_REPEATS = 10
 SHORTEN_SECONDS = 20
 # Each round takes one mix of calls.
 MIXES = [
@@ -61,7 +62,7 @@ class Racer:
 
     def perform(self, call: Call) -> object:
         """Repeats the removal of a directory that others replaced twice while it was under way."""
-        for _ in range(RACING_CALLS):
+        for _ in range(MOST_REPEATS):
             try:
                 return CALLS[call.name](self, *call.arguments)
             except OSError as error:
