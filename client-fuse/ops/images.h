@@ -2,8 +2,8 @@
  * Images of stale pages, by which a write-back tells the stores from the bytes that were there.
  *
  * Before Linux 6.16 an invalidation drops a clean page without waiting for its write-back, which
- * may then arrive at any time. So the latest images are kept until the kernel next reads, writes
- * or writes back their bytes; it does the first two only once that write-back has ended.
+ * may then arrive at any time. So the latest images are kept until the kernel next fills their
+ * bytes, by a read or a write, or writes them back. It fills them only after that write-back.
  */
 #pragma once
 

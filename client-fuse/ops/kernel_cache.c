@@ -46,6 +46,29 @@ static void forget_images(struct page_lock *lock, struct range range)
 	ranges_remove(&lock->misplaced.ranges, range);
 }
 
+/* The kernel has put the bytes of @write in the pages that @lock has images of. */
+static void update_images(struct page_lock *lock, const struct page_lock *write)
+{
+	struct image *pages = &lock->pages;
+	struct range range = write->written;
+
+	if (lock != write) {
+		ranges_remove(&lock->blank.ranges, range);
+		ranges_remove(&lock->misplaced.ranges, range);
+	}
+	if (!ranges_overlap(&pages->ranges, range))
+		return;
+
+	uint64_t end = pages->ranges.at[pages->ranges.count - 1].end;
+
+	if (!lock->copy)
+		pages->data = lock->copy = xmemdup(pages->data, end - pages->start);
+	range = (struct range){ max_u64(range.start, pages->start), min_u64(range.end, end) };
+	memcpy(lock->copy + (range.start - pages->start),
+	       write->misplaced.data + (range.start - write->misplaced.start),
+	       range.end - range.start);
+}
+
 static bool has_earlier_stores(const struct page_lock *change)
 {
 	list_for_each(lock, &change->mount->page_locks, struct page_lock, in_mount)
@@ -70,6 +93,8 @@ static void enlist(struct page_lock *lock, struct stores *stores)
 			tell_of_earlier(stores, other);
 		if (stores || is_read(lock))
 			forget_images(other, lock->locked);
+		else if (lock->misplaced.data)
+			update_images(other, lock);
 	}
 	lock->fiber = fiber_current();
 	lock->serial = ++mount->page_locks_taken;
@@ -394,6 +419,7 @@ static bool take_image(struct page_lock *lock, const uint8_t *stored)
 	lock->pages.data = lock->copy = xmemdup(image, page.end - page.start);
 	lock->pages.start = page.start;
 	ranges_add(&lock->pages.ranges, page);
+	update_images(lock, lock);
 	return true;
 }
 

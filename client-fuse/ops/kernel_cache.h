@@ -38,7 +38,7 @@ struct page_lock {
 	/* Of a write: a page that it fills in part, and has locked only if that held nothing. */
 	struct range partial;
 	bool passed_over;
-	uint8_t *copy; /* the image of that page */
+	uint8_t *copy; /* the data of `pages`, if they are the lock's own */
 };
 
 void kernel_cache_lock_pages(struct page_lock *lock, struct mount *mount, uint64_t ino,

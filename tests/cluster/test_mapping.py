@@ -245,6 +245,23 @@ def test_a_store_lasts_that_repeats_what_a_dropped_page_held(dirs, refill):
 
 
 @pytest.mark.tcp_only
+def test_a_store_lasts_that_takes_back_a_write_to_a_stale_page(make_cluster):
+    cluster = make_cluster(osts=1)
+    cluster.restart("client1", faults="client_before_stale_drop=delay:500ms")
+    (cluster.mnt2 / "file").write_bytes(b"." * PAGE)
+    with (opened(cluster.mnt / "file", os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapped,
+          opened(cluster.mnt2 / "file", os.O_WRONLY) as other):
+        mapped[100:101] = b"s"
+        os.pwrite(other, b"o", 200)
+        time.sleep(0.1)
+        os.pwrite(fd, b"x" * PAGE, 0)
+        assert mapped[:1] == b"x"
+        mapped[:1] = b"."
+        mapped.flush()
+    assert_holds(cluster.mnt2 / "file", b".".ljust(PAGE, b"x"))
+
+
+@pytest.mark.tcp_only
 def test_a_write_back_that_goes_past_the_end_does_not_undo_an_append(make_cluster):
     """The kernel keeps its size after a short read, if a write, even a failed one, overtook it."""
     cluster = make_cluster(osts=1)
