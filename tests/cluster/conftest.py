@@ -170,9 +170,7 @@ def _check_for_crashes(earlier: dict[int, supervisor.Exit]) -> None:
         for pid, end in supervisor.exits().items()
         if pid not in earlier and -end.status in CRASH_SIGNALS
     ]
-    for report in supervisor.REPORTS.iterdir():
-        problems.append(report.read_text(errors="replace"))
-        report.unlink()
+    problems += supervisor.take_reports()
     if problems:
         pytest.fail("\n".join(problems), pytrace=False)
 

@@ -7,6 +7,7 @@ the daemon that owes it an answer.
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,8 @@ from typing import NamedTuple
 
 STATE = Path(os.environ["SHEEN_TEST_STATE"])
 REPORTS = STATE / "sanitizer"
+# All that the leak checker writes of a program that is killed during the check.
+_KILLED_IN_LEAK_CHECK = re.compile(r"(==\d+==Unable to get registers from thread \d+\.\n)*")
 _EXITS = STATE / "exits"
 _DEADLINE = STATE / "deadline"
 # What a test that ran out of time is given to clean up, before it is interrupted again.
@@ -31,6 +34,15 @@ def exits() -> dict[int, Exit]:
     """How each orphan has ended so far, by process id."""
     rows = (line.split(" ", 2) for line in _EXITS.read_text().split("\n")[:-1])
     return {int(pid): Exit(int(status), program) for pid, status, program in rows}
+
+
+def take_reports() -> list[str]:
+    """What the sanitizers have found since the last call."""
+    reports = []
+    for path in REPORTS.iterdir():
+        reports.append(path.read_text(errors="replace"))
+        path.unlink()
+    return [report for report in reports if not _KILLED_IN_LEAK_CHECK.fullmatch(report)]
 
 
 def set_deadline(seconds: float) -> None:
