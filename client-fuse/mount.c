@@ -115,19 +115,21 @@ static int mount_session(struct server *server)
 }
 
 /*
- * On a helper thread. With an MDS it waits for this daemon's own answer, which comes after the
- * greeting's. Without, it asks nothing, for later the path may lead to another mount.
+ * On a helper thread. With an MDS it then waits for this daemon's own answer, which comes after the
+ * greeting's. The guard is armed first, since a daemon that is killed in that wait cannot end.
  */
 static int find_device(void *arg)
 {
 	struct server *server = arg;
-	bool asks = server->mount.joined;
+	const char *point = server->config->mountpoint;
+	struct statx answer;
 
-	if (statx(AT_FDCWD, server->config->mountpoint,
-		  asks ? AT_STATX_FORCE_SYNC : AT_STATX_DONT_SYNC, asks ? STATX_TYPE : 0,
-		  &server->root))
+	if (statx(AT_FDCWD, point, AT_STATX_DONT_SYNC, 0, &server->root))
 		return -errno;
 	guard_arm(&server->guard, server->root.stx_dev_minor);
+	if (server->mount.joined &&
+	    statx(AT_FDCWD, point, AT_STATX_FORCE_SYNC, STATX_TYPE, &answer))
+		return -errno;
 	server->mount.device =
 		xasprintf(" %u:%u ", server->root.stx_dev_major, server->root.stx_dev_minor);
 	return 0;

@@ -7,6 +7,8 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
+import time
 from datetime import datetime
 from pathlib import Path
 
@@ -183,6 +185,22 @@ def test_umount_wins_at_any_moment_after_a_crash(site, rng):
         run("umount.sheen", point)
         assert not is_running(keeper) and point not in mounts()
         assert run("pgrep", "-f", f"sheen-oss.*{point}", check=False).returncode == 1
+
+
+def test_a_client_that_is_killed_as_its_mount_appears_ends(site, rng):
+    """It is then waiting for its own first answer, and only its guard can end that wait."""
+    site.start_mds()
+    point = site.dir / "mnt"
+    point.mkdir()
+    command = [BIN / "mount.sheen", site.source, point, f"-noforeground,key={site.key}"]
+    for _ in range(40):
+        daemon = subprocess.Popen(command)
+        while f" {point} " not in Path("/proc/self/mounts").read_text():
+            assert daemon.poll() is None
+        time.sleep(rng.uniform(0, 0.002))
+        daemon.kill()
+        assert daemon.wait(timeout=30) == -signal.SIGKILL
+        run("umount", "--lazy", "--no-canonicalize", "--internal-only", point)
 
 
 def test_relative_paths_and_an_upgrade_under_it_and_no_root(site):
