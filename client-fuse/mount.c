@@ -117,6 +117,7 @@ static int mount_session(struct server *server)
 /*
  * On a helper thread. With an MDS it then waits for this daemon's own answer, which comes after the
  * greeting's. The guard is armed first, since a daemon that is killed in that wait cannot end.
+ * Without an MDS it asks nothing, for later the path may lead to another mount.
  */
 static int find_device(void *arg)
 {

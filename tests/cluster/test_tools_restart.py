@@ -195,7 +195,7 @@ def test_a_client_that_is_killed_as_its_mount_appears_ends(site, rng):
     command = [BIN / "mount.sheen", site.source, point, f"-noforeground,key={site.key}"]
     for _ in range(40):
         daemon = subprocess.Popen(command)
-        while f" {point} " not in Path("/proc/self/mounts").read_text():
+        while point not in mounts():
             assert daemon.poll() is None
         time.sleep(rng.uniform(0, 0.002))
         daemon.kill()
